@@ -1,0 +1,44 @@
+"""Gibbs and Metropolis sampling, compiled from plain JAX log-densities."""
+
+from gibbsdsl.api import compile, plan, sample
+from gibbsdsl.errors import ConvergenceWarning, ModelError
+from gibbsdsl.families.density import logp
+from gibbsdsl.model.domains import (
+    Constrained,
+    Finite,
+    Integer,
+    Interval,
+    Ordered,
+    Permutation,
+    Positive,
+    Real,
+    Simplex,
+)
+from gibbsdsl.model.model import Model
+from gibbsdsl.planning.requests import Gibbs, Metropolis, Slice
+from gibbsdsl.sweep.scans import PermutedScan, RandomScan, SystematicScan
+
+__all__ = [
+    "Constrained",
+    "ConvergenceWarning",
+    "Finite",
+    "Gibbs",
+    "Integer",
+    "Interval",
+    "Metropolis",
+    "Model",
+    "ModelError",
+    "Ordered",
+    "Permutation",
+    "PermutedScan",
+    "Positive",
+    "RandomScan",
+    "Real",
+    "Simplex",
+    "Slice",
+    "SystematicScan",
+    "compile",
+    "logp",
+    "plan",
+    "sample",
+]

@@ -1,0 +1,1 @@
+"""Questions about a block of variables: its terms, dependence and colouring."""

@@ -1,0 +1,49 @@
+"""Everything that the planner and the lowering need to know about one block."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from gibbsdsl.analysis.block import Block
+from gibbsdsl.analysis.colouring import Colouring, colour, one_at_a_time
+from gibbsdsl.analysis.incidence import Term, find_terms
+from gibbsdsl.analysis.terms import split
+from gibbsdsl.ir.nodes import Node, Where, walk
+from gibbsdsl.tracing.graph import Graph, Law
+
+
+@dataclass(frozen=True, eq=False)
+class Structure:
+    block: Block
+    terms: Sequence[Term]
+    colouring: Colouring
+
+    @property
+    def cost(self) -> int:
+        """Roughly, the size of the largest array in each term, added up."""
+        skip = Where(lambda node: not node.reads(self.block.leaves))
+        return sum(max(node.size for node in walk([term.node], skip)) for term in self.terms)
+
+
+def block_terms(graph: Graph, block: Block) -> list[Node]:
+    return split((factor.terms for factor in graph.factors), block.leaves)
+
+
+def analyse(
+    block: Block,
+    nodes: Sequence[Node],
+    single: bool = False,
+    proposals: Sequence[Law] = (),
+    lattices: bool = True,
+) -> Structure:
+    """The terms `nodes` as a block reads them, and a colouring of its sites.
+
+    The sites that one of `proposals` reads to propose another are kept apart as well.
+    """
+    terms = find_terms(nodes, block.leaves, block.shape)
+    if single:
+        return Structure(block, terms, one_at_a_time(block.shape))
+    densities = [law.log_density.node for law in proposals]
+    reads = find_terms(densities, [*block.leaves, *(law.point for law in proposals)], block.shape)
+    return Structure(block, terms, colour([*terms, *reads], block.shape, lattices))

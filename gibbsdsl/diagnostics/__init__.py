@@ -1,0 +1,1 @@
+"""What people read: the ArviZ result and its warnings."""

@@ -1,0 +1,92 @@
+"""A run as ArviZ's `DataTree`."""
+
+from __future__ import annotations
+
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from gibbsdsl.engine.runner import Run
+from gibbsdsl.errors import ModelError
+from gibbsdsl.tracing.graph import Graph
+
+
+def _dims(graph: Graph, name: str, rank: int) -> tuple[str, ...]:
+    named = graph.dims.get(name, ())
+    return (*named, *(f"{name}_dim_{axis}" for axis in range(len(named), rank)))
+
+
+def check_names(graph: Graph, names: list[str]) -> None:
+    """Refuse a variable that xarray would silently turn into a coordinate."""
+    dims = {dim for name in names for dim in graph.dims[name]}
+    for name in sorted({"chain", "draw"} & dims):
+        raise ModelError(f"The dimension {name!r} is ArviZ's own. Give the model's another name.")
+    for name in names:
+        if name in dims or name in ("chain", "draw") or "/" in name:
+            raise ModelError(
+                f"The variable {name!r} cannot have that name in ArviZ, which takes it for a dimension or a path. "
+                "Rename the variable or the dimension."
+            )
+
+
+def _dataset(
+    graph: Graph,
+    arrays: dict[str, tuple[str, np.ndarray]],
+    leading: tuple[str, ...],
+    attrs: dict[str, Any],
+) -> xr.Dataset:
+    """Each array is named for the result, and comes with the variable whose dims it has."""
+    variables = {
+        label: (leading + _dims(graph, name, a.ndim - len(leading)), a)
+        for label, (name, a) in arrays.items()
+    }
+    sizes = {dim: n for dims, a in variables.values() for dim, n in zip(dims, a.shape, strict=True)}
+    coords: dict[str, Any] = {
+        dim: np.asarray(graph.coords[dim]) if dim in graph.coords else np.arange(n)
+        for dim, n in sizes.items()
+    }
+    coords |= {
+        name: value
+        for name, value in graph.coords.items()
+        if isinstance(value, tuple) and value[0] in sizes
+    }
+    return xr.Dataset(variables, coords, attrs)
+
+
+def as_tree(graph: Graph, run: Run, state: xr.Dataset, settings: dict[str, Any]) -> xr.DataTree:
+    attrs = {
+        "inference_library": "gibbsdsl",
+        "inference_library_version": version("gibbsdsl"),
+        "model": graph.name,
+        **settings,
+    }
+    kept = {
+        name: (name, run.record.values[name]) for name in graph.values if name in run.record.values
+    }
+    by_draw = ("chain", "draw")
+    groups = {
+        "posterior": _dataset(graph, kept, by_draw, attrs),
+        "sample_stats": _dataset(
+            graph, {n: ("", a) for n, a in run.record.statistics.items()}, by_draw, attrs
+        ),
+    }
+    (first_count, first), (second_count, second) = run.halves
+    summary = {}
+    for name in first:
+        with np.errstate(divide="ignore", invalid="ignore"):
+            mean, squares = first[name].merged(first_count, second[name], second_count)
+            summary[f"{name}_mean"] = (name, mean if run.draws else mean * np.nan)
+            summary[f"{name}_sd"] = (name, np.sqrt(squares / max(run.draws - 1, 0)))
+    if summary:
+        groups["summary"] = _dataset(graph, summary, ("chain",), {"draws": run.draws})
+    # Data named like a dimension is that dimension's codes, which the coordinates already give.
+    observed = {
+        n: (n, a)
+        for n, a in graph.observed.items()
+        if not any(n in dims for dims in graph.dims.values())
+    }
+    if observed:
+        groups["observed_data"] = _dataset(graph, observed, (), {})
+    return xr.DataTree.from_dict({"/": xr.Dataset(attrs=attrs), **groups, "sampler_state": state})

@@ -1,0 +1,1 @@
+"""Many chains: devices, chunks and storage."""

@@ -1,0 +1,115 @@
+"""Compiling: data and tables become arguments, and a program of known structure is reused."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend.core import Jaxpr, Literal
+from jax.sharding import SingleDeviceSharding
+
+from gibbsdsl.errors import ModelError
+
+_OPTIONS: dict[str, dict[str, Any]] = {
+    # These library fusions can write out a broadcast in full, at great cost in time and memory.
+    "cpu": {"xla_cpu_experimental_ynn_fusion_type": ""},
+    "gpu": {
+        # Small models are bound by kernel launches and by each loop's trip to the host.
+        "xla_gpu_enable_command_buffer": "FUSION,CUBLAS,CUSTOM_CALL,CONDITIONAL,WHILE",
+        "xla_gpu_graph_min_graph_size": 1,
+        # Atomic additions would let one seed give different draws.
+        "xla_gpu_exclude_nondeterministic_ops": True,
+    },
+}
+_MOST_KEPT = 64
+_compiled: OrderedDict[Hashable, Future[Any]] = OrderedDict()
+
+
+def find_device(device: Any) -> Any:
+    """The device that `device` names: by default JAX's own choice, which is a GPU if it has one."""
+    if not isinstance(device, str | None):
+        return device
+    chosen = jax.config.jax_default_device if device is None else device
+    if not isinstance(chosen, str | None):
+        return chosen
+    try:
+        return jax.local_devices(backend=chosen)[0]
+    except RuntimeError as error:
+        raise ModelError(f"There is no {device!r} device; JAX has {jax.devices()}.") from error
+
+
+class Program:
+    """`function` for arguments like `examples`. It compiles in the background until first called."""
+
+    def __init__(self, function: Callable[..., Any], device: Any, *examples: Any) -> None:
+        jaxpr, self.results = jax.make_jaxpr(function, return_shape=True)(*examples)
+        self._device = device
+        self._constants = jax.device_put(list(jaxpr.consts), device)
+        key = (device, jax.config.jax_enable_x64, _structure(jaxpr, {}))
+        if key not in _compiled:
+            sharding = SingleDeviceSharding(device)
+            variables = [*jaxpr.constvars, *jaxpr.invars]
+            shapes = [
+                jax.ShapeDtypeStruct(v.aval.shape, v.aval.dtype, sharding=sharding)
+                for v in variables
+            ]
+            count = len(jaxpr.consts)
+            flat = jax.jit(
+                lambda *arrays: jax.core.eval_jaxpr(jaxpr, arrays[:count], *arrays[count:])
+            )
+            compiler = ThreadPoolExecutor(1)
+            _compiled[key] = compiler.submit(
+                flat.lower(*shapes).compile, _OPTIONS.get(device.platform)
+            )
+            compiler.shutdown(wait=False)
+        _compiled.move_to_end(key)
+        self._executable = _compiled[key]
+        while len(_compiled) > _MOST_KEPT:
+            _compiled.popitem(last=False)
+
+    def __call__(self, *arguments: Any) -> Any:
+        flat = self._executable.result()(*self._constants, *jax.tree.leaves(arguments))
+        return jax.tree.unflatten(jax.tree.structure(self.results), flat)
+
+
+def _structure(jaxpr: Any, seen: dict[int, Hashable]) -> Hashable:
+    """Everything about a jaxpr but the names of its variables and the values of its constants."""
+    numbers = {var: i for i, var in enumerate([*jaxpr.constvars, *jaxpr.invars])}
+
+    def name(var: Any) -> Hashable:
+        return (
+            _frozen(np.asarray(var.val, var.aval.dtype), seen)
+            if isinstance(var, Literal)
+            else numbers[var]
+        )
+
+    lines: list[Hashable] = [tuple((var.aval.shape, var.aval.dtype) for var in numbers)]
+    for equation in jaxpr.eqns:
+        # Rules for derivatives are fresh objects in each trace, and are never run here.
+        custom = equation.primitive.name in ("custom_jvp_call", "custom_vjp_call")
+        params = {"call_jaxpr": equation.params["call_jaxpr"]} if custom else equation.params
+        lines.append((equation.primitive, tuple(map(name, equation.invars)), _frozen(params, seen)))
+        for var in equation.outvars:
+            numbers[var] = len(lines), equation.outvars.index(var)  # type: ignore[assignment]
+    return (*lines, tuple(map(name, jaxpr.outvars)))
+
+
+def _frozen(value: Any, seen: dict[int, Hashable]) -> Hashable:
+    if isinstance(value, Jaxpr):
+        if id(value) not in seen:
+            seen[id(value)] = (_structure(value, seen), _frozen(value.consts, seen))
+        return seen[id(value)]
+    if isinstance(value, dict):
+        return tuple((key, _frozen(item, seen)) for key, item in value.items())
+    if isinstance(value, tuple | list):
+        return tuple(_frozen(item, seen) for item in value)
+    if isinstance(value, np.ndarray | jax.Array | float | np.floating):
+        if isinstance(value, jax.Array) and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
+            return value.dtype, _frozen(jax.random.key_data(value), seen)
+        array = np.asarray(value)
+        return array.shape, array.dtype, array.tobytes()
+    return value if isinstance(value, Hashable) else object()

@@ -1,0 +1,1 @@
+"""Distributions: their terms, supports and draws."""

@@ -1,0 +1,360 @@
+"""Spaces: how the values of each support are stored, and how a random walk moves among them.
+
+Positive numbers and simplexes are stored as logs, and probabilities as logits, so that values
+which would underflow are still remembered. Finite values are stored as small integer codes.
+Methods act on any leading axes. `ends` are the bounds of a space that has them.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from gibbsdsl.random.source import Source
+
+Shape = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Space:
+    event: Shape = field(default=(), kw_only=True)
+    """The shape of one value that cannot be split, such as a simplex."""
+
+    @property
+    def stored_event(self) -> Shape:
+        return self.event
+
+    @property
+    def dtype(self) -> np.dtype:
+        return jnp.result_type(float)
+
+    @property
+    def discrete(self) -> bool:
+        return self.dtype.kind == "i"
+
+    @property
+    def stored_bounds(self) -> tuple[float, float] | None:
+        return None
+
+    def decode(self, stored: Array, *ends: Array) -> Array:
+        return stored
+
+    def encode(self, value: Array, *ends: Array) -> Array:
+        """The stored form of a value. It is arbitrary unless the value `holds`."""
+        return value.astype(self.dtype)
+
+    def holds(self, value: Array, *ends: Array) -> Array:
+        """Whether each event of `value` lies in this space."""
+        finite = jnp.isfinite(self.encode(value, *ends))
+        return finite.all(tuple(range(-len(self.stored_event), 0)))
+
+    def batch_shape(self, stored: Array) -> Shape:
+        return stored.shape[: stored.ndim - len(self.stored_event)]
+
+
+@dataclass(frozen=True)
+class Continuous(Space):
+    """A space with free coordinates, in which any real vector is a value. Itself, the reals."""
+
+    @property
+    def free_event(self) -> Shape:
+        return self.stored_event
+
+    def to_free(self, stored: Array) -> Array:
+        return stored
+
+    def from_free(self, free: Array) -> Array:
+        return free
+
+    def log_jacobian(self, stored: Array) -> Array:
+        """Terms of log |d value / d free|, up to a constant. Any trailing axes are to be summed."""
+        return jnp.zeros_like(stored)
+
+
+def _log(value: Array) -> Array:
+    """A log under which an exact zero, from a draw that underflowed, is the least float."""
+    value = value.astype(float)
+    return jnp.log(jnp.where(value == 0, jnp.finfo(value.dtype).tiny, value))
+
+
+@dataclass(frozen=True)
+class HalfLine(Continuous):
+    """The numbers above one end (`sign` 1) or below it (-1). With no end given, it is zero."""
+
+    sign: int = 1
+
+    def decode(self, stored: Array, *ends: Array) -> Array:
+        return sum(ends) + self.sign * jnp.exp(stored)
+
+    def encode(self, value: Array, *ends: Array) -> Array:
+        return _log(self.sign * (value - sum(ends)))
+
+    def log_jacobian(self, stored: Array) -> Array:
+        return stored
+
+
+@dataclass(frozen=True)
+class Between(Continuous):
+    """The numbers between two ends, which are 0 and 1 if none are given."""
+
+    def decode(self, stored: Array, *ends: Array) -> Array:
+        low, high = ends or (0, 1)
+        return low + (high - low) * lax.logistic(stored)
+
+    def encode(self, value: Array, *ends: Array) -> Array:
+        low, high = ends or (0, 1)
+        return _log(value - low) - _log(high - value)
+
+    def log_jacobian(self, stored: Array) -> Array:
+        return -jnp.abs(stored) - 2 * jnp.log1p(jnp.exp(-jnp.abs(stored)))
+
+
+@dataclass(frozen=True)
+class Simplex(Continuous):
+    """Probability vectors. The free coordinates are the logits of stick-breaking."""
+
+    @property
+    def free_event(self) -> Shape:
+        return (self.event[0] - 1,)
+
+    @property
+    def stored_bounds(self) -> tuple[float, float]:
+        return -1e300, 0.0
+
+    def decode(self, stored: Array, *ends: Array) -> Array:
+        return jnp.exp(stored)
+
+    def encode(self, value: Array, *ends: Array) -> Array:
+        return jax.nn.log_softmax(_log(value))
+
+    def holds(self, value: Array, *ends: Array) -> Array:
+        return (value >= 0).all(-1) & (jnp.abs(value.sum(-1) - 1) < 1e-5)
+
+    def to_free(self, stored: Array) -> Array:
+        rest = lax.cumlogsumexp(stored, stored.ndim - 1, reverse=True)
+        return stored[..., :-1] - rest[..., 1:]
+
+    def from_free(self, free: Array) -> Array:
+        zero = jnp.zeros((*free.shape[:-1], 1))
+        left = jnp.cumsum(jax.nn.log_sigmoid(-free), -1)
+        broken = jax.nn.log_sigmoid(free)
+        return jnp.concatenate([zero, left], -1) + jnp.concatenate([broken, zero], -1)
+
+    def log_jacobian(self, stored: Array) -> Array:
+        return stored
+
+
+@dataclass(frozen=True)
+class Transformed(Continuous):
+    """The image of the reals under a NumPyro transform, stored as the preimage."""
+
+    transform: Any = field(compare=False)
+    support: Any = field(compare=False)
+    name: str
+
+    @property
+    def stored_event(self) -> Shape:
+        return tuple(self.transform.inverse_shape(self.event))
+
+    def decode(self, stored: Array, *ends: Array) -> Array:
+        return jnp.asarray(self.transform(stored))
+
+    def encode(self, value: Array, *ends: Array) -> Array:
+        return jnp.asarray(self.transform.inv(value.astype(float)))
+
+    def holds(self, value: Array, *ends: Array) -> Array:
+        return super().holds(value) & jnp.asarray(self.support(value))
+
+    def log_jacobian(self, stored: Array) -> Array:
+        return jnp.asarray(self.transform.log_abs_det_jacobian(stored, self.decode(stored)))
+
+
+@dataclass(frozen=True)
+class Jumping(Space):
+    """A space without free coordinates, explored by symmetric jumps.
+
+    On a discrete space a jump can stay put, or can be refused, so that no chain is periodic.
+    """
+
+    @property
+    def jumps_per_sweep(self) -> int:
+        return 1
+
+    def scatter(self, source: Source, batch: Shape, *ends: Array) -> Array:
+        """Dispersed stored values."""
+        raise NotImplementedError
+
+    def jump(self, source: Source, stored: Array, scale: Array) -> tuple[Array, Array]:
+        """A candidate for each event, and whether it is in the space. `scale` is tuned."""
+        raise NotImplementedError
+
+
+def _step(source: Source, shape: Shape, scale: Array) -> Array:
+    """A symmetric, nonzero integer step that is small often enough to change any parity."""
+    normal = source.normal(shape)
+    size = jnp.minimum(1 + jnp.floor(jnp.abs(normal) * scale), 2.0**29)
+    return jnp.where(normal < 0, -size, size).astype(int)
+
+
+def _is_whole(value: Array) -> Array:
+    return value == jnp.floor(value.astype(float))
+
+
+@dataclass(frozen=True)
+class Finite(Jumping):
+    """A few numbers in increasing order, stored as their positions."""
+
+    values: range | tuple[float, ...]
+
+    @property
+    def dtype(self) -> np.dtype:
+        return np.min_scalar_type(-len(self.values) - 1)
+
+    @property
+    def stored_bounds(self) -> tuple[float, float]:
+        return 0, len(self.values) - 1
+
+    def decode(self, stored: Array, *ends: Array) -> Array:
+        if isinstance(self.values, range):
+            return self.values.start + self.values.step * stored.astype(int)
+        return jnp.take(np.array(self.values), stored.astype(np.int32), mode="clip")
+
+    def encode(self, value: Array, *ends: Array) -> Array:
+        if isinstance(self.values, range):
+            code = (value.astype(int) - self.values.start) // self.values.step
+        else:
+            code = jnp.searchsorted(np.array(self.values), value)
+        return jnp.clip(code, 0, len(self.values) - 1).astype(self.dtype)
+
+    def holds(self, value: Array, *ends: Array) -> Array:
+        return self.decode(self.encode(value)) == value
+
+    def scatter(self, source: Source, batch: Shape, *ends: Array) -> Array:
+        return source.integer(len(self.values), batch).astype(self.dtype)
+
+    def jump(self, source: Source, stored: Array, scale: Array) -> tuple[Array, Array]:
+        count = len(self.values)
+        code = source[0].integer(count, stored.shape)
+        if count > 16:
+            nearby = stored + _step(source[1], stored.shape, jnp.minimum(scale, count))
+            code = jnp.where(source[2].uniform(stored.shape) < 0.8, nearby, code)
+        return jnp.clip(code, 0, count - 1).astype(self.dtype), (code >= 0) & (code < count)
+
+
+@dataclass(frozen=True)
+class Integer(Jumping):
+    """The integers between two ends, of which at least one is far off or infinite."""
+
+    low: float = -math.inf
+    high: float = math.inf
+
+    @property
+    def dtype(self) -> np.dtype:
+        return jnp.result_type(int)
+
+    @property
+    def stored_bounds(self) -> tuple[float, float]:
+        limit = 2.0 ** (8 * self.dtype.itemsize - 2)
+        return max(self.low, -limit), min(self.high, limit)
+
+    def holds(self, value: Array, *ends: Array) -> Array:
+        low, high = map(int, self.stored_bounds)
+        return _is_whole(value) & (value >= low) & (value <= high)
+
+    def clip(self, value: Array) -> Array:
+        low, high = map(int, self.stored_bounds)
+        return jnp.clip(value, low, high).astype(self.dtype)
+
+    def jump(self, source: Source, stored: Array, scale: Array) -> tuple[Array, Array]:
+        candidate = stored + _step(source, stored.shape, scale)
+        return self.clip(candidate), self.holds(candidate)
+
+
+@dataclass(frozen=True)
+class _Vectors(Jumping):
+    """Integer vectors, whose jumps each change two positions."""
+
+    @property
+    def dtype(self) -> np.dtype:
+        return np.dtype(np.int32)
+
+    @property
+    def jumps_per_sweep(self) -> int:
+        return min(self.event[0], 32)
+
+    def decode(self, stored: Array, *ends: Array) -> Array:
+        return stored.astype(int)
+
+    def _pair(self, source: Source, stored: Array) -> tuple[Array, Array, Array]:
+        first, second = source.integer(self.event[0], (2, *stored.shape[:-1], 1))
+        return jnp.arange(self.event[0], dtype=np.int32), first, second
+
+
+@dataclass(frozen=True)
+class Permutation(_Vectors):
+    """Orderings. A jump swaps two positions, or reverses the stretch between them."""
+
+    @property
+    def stored_bounds(self) -> tuple[float, float]:
+        return 0, self.event[0] - 1
+
+    def holds(self, value: Array, *ends: Array) -> Array:
+        return (jnp.sort(value, axis=-1) == np.arange(self.event[0])).all(-1)
+
+    def scatter(self, source: Source, batch: Shape, *ends: Array) -> Array:
+        return jnp.argsort(source.uniform(batch + self.event), axis=-1).astype(self.dtype)
+
+    def jump(self, source: Source, stored: Array, scale: Array) -> tuple[Array, Array]:
+        place, first, second = self._pair(source[0], stored)
+        between = (place - first) * 1.0 * (place - second) < 0
+        reverse = source[1].uniform(first.shape) < 0.5
+        moves = (place == first) | (place == second) | (between & reverse)
+        order = jnp.where(moves, first + second - place, place)
+        return jnp.take_along_axis(stored, order, -1), jnp.ones(stored.shape[:-1], bool)
+
+
+@dataclass(frozen=True)
+class Counts(_Vectors):
+    """Vectors of counts whose total is the one end. A jump moves some from one to another."""
+
+    most: int
+
+    @property
+    def stored_bounds(self) -> tuple[float, float]:
+        return 0, self.most
+
+    def holds(self, value: Array, *ends: Array) -> Array:
+        return (_is_whole(value) & (value >= 0)).all(-1) & (value.sum(-1) == ends[0])
+
+    def scatter(self, source: Source, batch: Shape, *ends: Array) -> Array:
+        total = jnp.broadcast_to(ends[0], batch)[..., None]
+        cuts = jnp.floor(source.uniform((*batch, self.event[0] - 1)) * (total + 1))
+        edges = jnp.concatenate([0 * total, jnp.minimum(jnp.sort(cuts, axis=-1), total), total], -1)
+        return jnp.diff(edges).astype(self.dtype)
+
+    def jump(self, source: Source, stored: Array, scale: Array) -> tuple[Array, Array]:
+        place, first, second = self._pair(source[0], stored)
+        amount = _step(source[1], first.shape, scale[..., None])
+        moved = stored + amount * (place == first) - amount * (place == second)
+        return jnp.clip(moved, 0, self.most).astype(self.dtype), (moved >= 0).all(-1)
+
+
+@dataclass(frozen=True)
+class Sphere(Jumping):
+    """Unit vectors. A jump adds isotropic noise and returns to the sphere."""
+
+    def holds(self, value: Array, *ends: Array) -> Array:
+        return jnp.abs(jnp.linalg.norm(value, axis=-1) - 1) < 1e-5
+
+    def scatter(self, source: Source, batch: Shape, *ends: Array) -> Array:
+        return self.jump(source, jnp.zeros(batch + self.event), jnp.ones(batch))[0]
+
+    def jump(self, source: Source, stored: Array, scale: Array) -> tuple[Array, Array]:
+        moved = stored + scale[..., None] * source.normal(stored.shape)
+        return moved / jnp.linalg.norm(moved, axis=-1, keepdims=True), jnp.ones(scale.shape, bool)

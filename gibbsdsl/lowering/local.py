@@ -1,0 +1,209 @@
+"""A stage's conditional: its graph, built once, and its evaluation at one state."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from gibbsdsl.analysis.incidence import Term
+from gibbsdsl.analysis.structure import Structure
+from gibbsdsl.ir.build import add_all, apply, read, total, total_into
+from gibbsdsl.ir.evaluate import Scope
+from gibbsdsl.ir.nodes import Data, Input, Node, Tensor, Where, data, placeholder, walk
+from gibbsdsl.ir.tables import grid
+from gibbsdsl.lowering.layout import Layout
+from gibbsdsl.lowering.restriction import Restriction, this_colour
+from gibbsdsl.lowering.rows import Rows, stage_rows, term_rows
+from gibbsdsl.lowering.running_sums import RunningSum
+from gibbsdsl.lowering.stages import Stage
+from gibbsdsl.tracing.graph import KEY, Law
+from gibbsdsl.updates.base import Values, by_site
+
+
+class LocalGraph:
+    """The terms that touch a stage, each once, summed for each of its sites."""
+
+    def __init__(
+        self,
+        structure: Structure,
+        stage: Stage,
+        layouts: Mapping[Node, Layout],
+        sums: Sequence[RunningSum],
+    ) -> None:
+        self.structure, self.block, self.stage, self.sums = structure, structure.block, stage, sums
+        self.layouts: dict[Node, Layout] = {leaf: layouts[leaf] for leaf in self.block.leaves}
+        self.candidates, self.points = (
+            self._placeholders(stage.shape),
+            self._placeholders(stage.shape),
+        )
+        self.common = self._placeholders(())
+        """Stand for one value at every site, so that what depends on it alone is done once."""
+        self._still = Restriction(self.block, stage, self.layouts, {})
+        self._still.totals = {running.node: running.held for running in sums}
+        self._rows: dict[Term, list[Rows]] = {}
+        self._tensors: dict[object, Tensor] = {}
+
+    def _placeholders(self, shape: tuple[int, ...]) -> tuple[Input, ...]:
+        return tuple(
+            placeholder(
+                leaf.name,
+                shape + leaf.shape[self.block.rank :],
+                leaf.dtype,
+                bounds=leaf.bounds,
+                log_simplex=leaf.log_simplex,
+            )
+            for leaf in self.block.leaves
+        )
+
+    def _rows_of(self, term: Term) -> list[Rows]:
+        if term not in self._rows:
+            self._rows[term] = list(term_rows(term, self.stage))
+        return self._rows[term]
+
+    def _restriction(self, candidates: Sequence[Input], laws: Sequence[Law] = ()) -> Restriction:
+        layouts, moved = (
+            dict(self.layouts),
+            dict[Node, Input](zip(self.block.leaves, candidates, strict=True)),
+        )
+        for law, leaf, point in zip(laws, self.block.leaves, self.points, strict=False):
+            layouts[law.point], moved[law.point] = layouts[leaf], point
+        restriction = Restriction(self.block, self.stage, layouts, moved)
+        for running in self.sums:
+            restriction.totals[running.node] = running.changed(
+                self._rows_of(running.summands), self._still, restriction
+            )
+        return restriction
+
+    @cached_property
+    def _moved(self) -> Restriction:
+        return self._restriction(self.candidates)
+
+    @cached_property
+    def density(self) -> Node:
+        return self._density(self._moved)
+
+    @cached_property
+    def common_density(self) -> Node:
+        return self._density(self._restriction(self.common))
+
+    @property
+    def new_sums(self) -> list[Node]:
+        return [self._moved.totals[running.node] for running in self.sums]
+
+    def _density(self, restriction: Restriction) -> Node:
+        stage, parts = self.stage, [data(0, jnp.result_type(float))]
+        for term in self.structure.terms:
+            if term.dense:
+                parts.append(total(restriction.whole(term.node), term.shape))
+            elif term.latent or (stage.whole and term.single and _runs_along_axes(term)):
+                # Every position counts, towards whichever site it reads.
+                sums = total_into(
+                    restriction.whole(term.node), term.shape, term.references[0].index, term.sites
+                )
+                parts.append(read(sums, list(map(this_colour, stage.sites))))
+            else:
+                for rows in self._rows_of(term):
+                    values = apply(
+                        "where", this_colour(rows.real), restriction.at(term.node, rows), 0
+                    )
+                    parts.append(
+                        total_into(
+                            values, rows.shape, list(map(this_colour, rows.slots)), stage.shape
+                        )
+                    )
+        return add_all(parts)
+
+    def _at_sites(self, tensor: Tensor, restriction: Restriction) -> Tensor:
+        trailing = tensor.shape[self.block.rank :]
+        node = (
+            restriction.whole(tensor.node)
+            if self.stage.whole
+            else restriction.at(tensor.node, stage_rows(self.stage, trailing))
+        )
+        return Tensor(node, self.stage.shape + trailing)
+
+    def at_sites(self, tensor: Tensor) -> Tensor:
+        if tensor not in self._tensors:
+            self._tensors[tensor] = self._at_sites(tensor, self._still)
+        return self._tensors[tensor]
+
+    def law_at_sites(self, laws: Sequence[Law], which: int) -> Tensor:
+        if laws[which] not in self._tensors:
+            self._tensors[laws[which]] = self._at_sites(
+                laws[which].log_density, self._restriction(self.candidates, laws)
+            )
+        return self._tensors[laws[which]]
+
+    @cached_property
+    def current(self) -> list[Tensor]:
+        return [self.at_sites(Tensor(leaf, leaf.shape)) for leaf in self.block.leaves]
+
+
+def _runs_along_axes(term: Term) -> bool:
+    """Whether a term's one reference goes through all the sites in order."""
+    (reference,) = term.references
+    tables = [index.value for index in reference.index if isinstance(index, Data)]
+    in_order = all(
+        np.array_equal(t.ravel(), g.ravel()) for t, g in zip(tables, grid(term.sites), strict=True)
+    )
+    return in_order and math.prod(reference.shape) == math.prod(term.sites)
+
+
+class LocalConditional:
+    """The `Conditional` of one colour at one state."""
+
+    def __init__(self, graph: LocalGraph, scope: Scope) -> None:
+        self._graph, self._scope = graph, scope
+        self.block, self.shape = graph.block, graph.stage.shape
+        self.current: Values = tuple(map(scope.tensor, graph.current))
+
+    @property
+    def width(self) -> int:
+        graph = self._graph
+        moving = walk([graph.common_density], Where(lambda node: not node.reads(graph.common)))
+        return max([graph.stage.size, *(node.size for node in moving)])
+
+    def _evaluate(self, tensor: Tensor, values: Mapping[Input, Array]) -> Array:
+        return self._scope.bind(values).tensor(tensor)
+
+    def prepare(self, common: bool) -> None:
+        """Evaluate now what every candidate shares, so that no loop over candidates repeats it."""
+        graph = self._graph
+        self._scope.prepare(
+            [graph.common_density if common else graph.density], graph.candidates + graph.common
+        )
+
+    def log_density(self, values: Values) -> Array:
+        graph = self._graph
+        found = self._evaluate(
+            Tensor(graph.density, self.shape), dict(zip(graph.candidates, values, strict=True))
+        )
+        return jnp.where(jnp.abs(found) < jnp.inf, found, -jnp.inf)
+
+    def log_density_at(self, value: Values) -> Array:
+        graph = self._graph
+        return self._evaluate(
+            Tensor(graph.common_density, self.shape), dict(zip(graph.common, value, strict=True))
+        )
+
+    def at_sites(self, tensor: Tensor, key: Array | None = None) -> Array:
+        return self._evaluate(self._graph.at_sites(tensor), {} if key is None else {KEY: key})
+
+    def log_law(self, laws: Sequence[Law], points: Values, given: Values) -> Array:
+        graph = self._graph
+        values = dict(zip(graph.points + graph.candidates, points + given, strict=True))
+        parts = (self._evaluate(graph.law_at_sites(laws, i), values) for i in range(len(laws)))
+        return sum((by_site(part, self.shape).sum(-1) for part in parts), jnp.zeros(self.shape))
+
+    def new_sums(self, values: Values) -> list[Array]:
+        graph = self._graph
+        scope = self._scope.bind(dict(zip(graph.candidates, values, strict=True)))
+        return [
+            scope.tensor(Tensor(node, s.node.shape))
+            for node, s in zip(graph.new_sums, graph.sums, strict=True)
+        ]

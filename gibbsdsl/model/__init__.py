@@ -1,0 +1,1 @@
+"""What users declare: decorators, domains and data."""

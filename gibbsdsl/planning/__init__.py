@@ -1,0 +1,1 @@
+"""Which update each variable gets, and why."""

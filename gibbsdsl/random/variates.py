@@ -1,0 +1,68 @@
+"""Exact variate generators that reject in one batched loop."""
+
+from collections.abc import Callable
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.scipy.special import ndtr, ndtri
+
+from gibbsdsl.random.source import Source
+
+Shape = tuple[int, ...]
+
+
+def _reject(
+    source: Source, shape: Shape, attempt: Callable[[Source], tuple[Array, Array]]
+) -> Array:
+    """Repeat `attempt`, which gives values and which of them to refuse, until all have one."""
+
+    def retry(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        count, values, waiting = carry
+        candidates, refused = attempt(source[count])
+        return count + 1, jnp.where(waiting, candidates, values), waiting & refused
+
+    start = (jnp.uint32(0), jnp.zeros(shape), jnp.ones(shape, np.bool_))
+    return lax.while_loop(lambda carry: carry[2].any(), retry, start)[1]
+
+
+def log_gamma(source: Source, shape: Shape, concentration: Array) -> Array:
+    """The log of a Gamma(`concentration`, 1) variate (Marsaglia and Tsang 2000).
+
+    A small concentration a uses Gamma(a) = Gamma(a + 1) U^(1/a), whose log cannot underflow.
+    """
+    small = concentration < 1
+    d = jnp.where(small, concentration + 1, concentration) - 1 / 3
+    c = lax.rsqrt(9 * d)
+
+    def attempt(source: Source) -> tuple[Array, Array]:
+        normal = source[0].normal(shape)
+        root = 1 + c * normal
+        log_cube = 3 * jnp.log(root)
+        bound = normal * normal / 2 + d * (1 - root**3 + log_cube)
+        # Written so that an invalid concentration ends the loop, with NaN.
+        return log_cube, (root <= 0) | (jnp.log(source[1].uniform(shape)) >= bound)
+
+    boost = jnp.where(small, jnp.log(source[1].uniform(shape)) / concentration, 0)
+    return jnp.log(d) + _reject(source[0], shape, attempt) + boost
+
+
+def truncated_normal(source: Source, shape: Shape, low: Array, high: Array) -> Array:
+    """A standard normal variate between `low` and `high`, however far out they lie.
+
+    Near the centre this inverts the distribution function. In a tail it proposes from a
+    truncated Rayleigh law (Marsaglia 1964; Botev 2017).
+    """
+    mirrored = high < -low
+    near, far = jnp.where(mirrored, -high, low), jnp.where(mirrored, -low, high)
+    in_tail = (near > 3) & (near < far)
+    rayleigh_mass = -jnp.expm1((near - far) * (near + far) / 2)
+
+    def attempt(source: Source) -> tuple[Array, Array]:
+        value = jnp.sqrt(near**2 - 2 * jnp.log1p(-source[0].uniform(shape) * rayleigh_mass))
+        return value, in_tail & (source[1].uniform(shape) * value > near)
+
+    beyond = ndtr(-far)
+    central = -ndtri(beyond + source[1].uniform(shape) * (ndtr(-near) - beyond))
+    value = jnp.clip(jnp.where(in_tail, _reject(source[0], shape, attempt), central), near, far)
+    return jnp.where(mirrored, -value, value)

@@ -1,0 +1,1 @@
+"""One chain: scans, starts, and the checks that precede sampling."""

@@ -1,0 +1,137 @@
+"""Dispersed starting values, and what the density says of them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from gibbsdsl.families.spaces import Continuous, Finite, Integer, Jumping
+from gibbsdsl.ir.evaluate import Scope
+from gibbsdsl.ir.nodes import Node
+from gibbsdsl.random.source import Source
+from gibbsdsl.tracing.graph import Graph, Latent
+from gibbsdsl.updates.base import per_site
+
+ATTEMPTS = 12
+
+
+class Spread(NamedTuple):
+    """How starts are scattered. Probes of the model use other spreads than the chains do."""
+
+    radius: Array | float = 2.0
+    """The half-width in free coordinates. It shrinks after each infeasible attempt."""
+    position: Array | float = np.nan
+    """If not NaN, every finite element starts at this fraction of the way through its values."""
+    attempts: Array | int = ATTEMPTS
+
+
+class Start(NamedTuple):
+    values: dict[str, Array]
+    holds: dict[str, Array]
+    """Whether each value that the caller gave lies in its variable's space."""
+    totals: Array
+    """For each factor: -inf if any term is, and otherwise their sum."""
+    index_ranges: Array
+    """The least and greatest value of each index that is not proved to be in range."""
+
+    @property
+    def feasible(self) -> Array:
+        return jnp.isfinite(self.totals).all(-1)
+
+
+def assess(graph: Graph, values: dict[str, Array], holds: dict[str, Array]) -> Start:
+    scope = graph.scope(values)
+    terms = [scope(factor.terms.node) for factor in graph.factors]
+    totals = [jnp.where((part == -jnp.inf).any(), -jnp.inf, part.sum()) for part in terms]
+    indices = [scope(use.index) for use in graph.index_uses]
+    ranges = jnp.array([[index.min(), index.max()] for index in indices], float)
+    return Start(values, holds, jnp.array(totals, float), ranges.reshape(-1, 2))
+
+
+def find_start(graph: Graph, source: Source, given: Mapping[str, Array], spread: Spread) -> Start:
+    """The first feasible one of some attempts, or else the last. `given` is NaN where free."""
+
+    def attempt(carry: tuple[Array, Start]) -> tuple[Array, Start]:
+        turn, _ = carry
+        # The first attempts differ only by chance; the later ones close in on the centre.
+        radius = spread.radius * 0.25 ** jnp.maximum(turn - 3, 0).astype(float)
+        return turn + 1, _scatter(graph, source[turn], given, spread._replace(radius=radius))
+
+    def again(carry: tuple[Array, Start]) -> Array:
+        turn, start = carry
+        return (turn == 0) | ((turn < spread.attempts) & ~start.feasible)
+
+    blank = Start(
+        {x.name: jnp.zeros(x.leaf.shape, x.leaf.dtype) for x in graph.latents},
+        {name: jnp.asarray(True) for name in given},
+        jnp.zeros(len(graph.factors)),
+        jnp.zeros((len(graph.index_uses), 2)),
+    )
+    return lax.while_loop(again, attempt, (jnp.int32(0), blank))[1]  # type: ignore[no-any-return]
+
+
+def _scatter(graph: Graph, source: Source, given: Mapping[str, Array], spread: Spread) -> Start:
+    known: dict[Node, Array] = {}
+    scope, holds = Scope({}), {}
+    for i, latent in enumerate(graph.latents):
+        ends = list(map(scope.tensor, latent.ends))
+        low, high, centre = (
+            scope.tensor(hint) if hint and hint.node.inputs <= known.keys() else None
+            for hint in (*latent.limits, latent.centre)
+        )
+        stored = _dispersed(latent, source[i][0], spread, ends, centre)
+        if low is not None or high is not None:
+            stored = _within(latent, source[i][1], stored, ends, low, high)
+        if latent.name in given:
+            value = given[latent.name]
+            free = jnp.isnan(value).reshape(*latent.batch, -1).all(-1)
+            holds[latent.name] = (free | latent.space.holds(value, *ends)).all()
+            stored = jnp.where(per_site(free, stored), stored, latent.space.encode(value, *ends))
+        known[latent.leaf] = stored = lax.optimization_barrier(stored)
+        scope = scope.bind({latent.leaf: stored})
+    return assess(graph, {latent.name: known[latent.leaf] for latent in graph.latents}, holds)
+
+
+def _dispersed(
+    latent: Latent, source: Source, spread: Spread, ends: list[Array], centre: Array | None
+) -> Array:
+    space = latent.space
+    # On the whole line a wide probe must outreach any table, as it does in logs.
+    reach = spread.radius * jnp.maximum(spread.radius / 2, 1) ** 6
+    if isinstance(space, Continuous):
+        offset = 2 * source.uniform(latent.batch + space.free_event) - 1
+        if type(space) is not Continuous:
+            return space.from_free(spread.radius * offset)
+        return reach * offset + (0 if centre is None else centre)
+    if isinstance(space, Integer):
+        middle = space.clip(jnp.zeros(latent.batch) if centre is None else centre)
+        return space.clip(middle + jnp.round(2 * reach * (2 * source.uniform(latent.batch) - 1)))
+    assert isinstance(space, Jumping)
+    stored = space.scatter(source, latent.batch, *ends)
+    if isinstance(space, Finite):
+        common = jnp.round(spread.position * (len(space.values) - 1))
+        return jnp.where(jnp.isnan(common), stored, common.astype(space.dtype))
+    return stored
+
+
+def _within(
+    latent: Latent,
+    source: Source,
+    stored: Array,
+    ends: list[Array],
+    low: Array | None,
+    high: Array | None,
+) -> Array:
+    """`stored`, with each value that breaks a limit brought just inside it."""
+    space, value = latent.space, latent.space.decode(stored, *ends)
+    least, most = -jnp.inf if low is None else low, jnp.inf if high is None else high
+    inset = source.uniform(latent.batch) * jnp.minimum(
+        most - least, 2 + 1e-3 * jnp.abs(jnp.clip(value, least, most))
+    )
+    inset = jnp.round(inset) if space.discrete else inset
+    moved = space.encode(jnp.where(value < least, least + inset, most - inset), *ends)
+    return jnp.where((value < least) | (value > most), moved, stored)

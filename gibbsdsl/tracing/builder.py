@@ -1,0 +1,266 @@
+"""From a model and its data to a `Graph`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from gibbsdsl.errors import ModelError
+from gibbsdsl.families.density import log_terms, supported
+from gibbsdsl.ir.build import is_literal, reshape
+from gibbsdsl.ir.nodes import Data, Shape, Tensor, placeholder
+from gibbsdsl.model.data import Dataset, first_position
+from gibbsdsl.model.declarations import Declaration
+from gibbsdsl.model.model import Model
+from gibbsdsl.tracing import latents
+from gibbsdsl.tracing.definitions import Definition, as_distribution, choose_space, define
+from gibbsdsl.tracing.dimensions import Dimensions
+from gibbsdsl.tracing.functions import Traced
+from gibbsdsl.tracing.graph import Factor, Graph, Latent
+from gibbsdsl.tracing.namespace import VALUES, Namespace, as_argument
+from gibbsdsl.tracing.samplers import add_sampler
+
+
+def trace(
+    model: Model, data: Any = None, fix: Mapping[str, Any] | None = None, coords: Any = None
+) -> Graph:
+    if not isinstance(model, Model):
+        raise ModelError(f"Expected a gd.Model, but got {type(model).__name__}.")
+    namespace = Namespace(model, Dataset(data, coords), fix or {})
+    # An observed function may read its own data, so a first pass with stand-ins for the missing
+    # cells finds the supports that their latents need.
+    first_pass = _Builder(namespace, None)
+    gaps = [d for d in model.declared("observed") if np.isnan(namespace.known[d.name]).any()]
+    return _Builder(namespace, {d.name: first_pass.definition(d) for d in gaps}).build()
+
+
+class _Builder:
+    def __init__(self, namespace: Namespace, incomplete: dict[str, Definition] | None) -> None:
+        self.namespace, self.model, self.incomplete = namespace, namespace.model, incomplete
+        self.graph = Graph(self.model.name, coords=dict(namespace.dataset.coords))
+        self.dimensions = Dimensions(namespace.dataset.coords)
+        self.values: dict[str, Any] = {}
+        self._traced: dict[str, Traced] = {}
+        self._definitions: dict[str, Definition] = {}
+        self._open: dict[str, None] = {}
+        for declaration in self.model.declared("observed"):
+            self.dimensions.record(declaration, namespace.known[declaration.name].shape)
+
+    def build(self) -> Graph:
+        for declaration in self.model.declared(*VALUES):
+            self.value(declaration.name)
+        for declaration in self.model.declared("variable", "observed"):
+            self._add_distribution(declaration)
+        for declaration in self.model.declared("logdensity"):
+            self._add_terms(declaration)
+        for declaration in self.model.declared("conditional", "proposal"):
+            add_sampler(self.graph, self.model, self.traced(declaration))
+        if not self.graph.latents:
+            raise ModelError(
+                f"The model {self.model.name!r} has nothing to sample. Declare a latent variable "
+                "with @model.variable or model.declare, and leave it out of `fix`."
+            )
+        return self.graph
+
+    def traced(self, declaration: Declaration) -> Traced:
+        if declaration.name not in self._traced:
+            arguments = [
+                self.value(name)
+                if self.namespace.defines(name)
+                else self.namespace.covariate(name, declaration)
+                for name in declaration.inputs
+            ]
+            self._traced[declaration.name] = Traced(declaration, arguments, self.graph.index_uses)
+        return self._traced[declaration.name]
+
+    def definition(self, declaration: Declaration) -> Definition:
+        if declaration.name not in self._definitions:
+            self._definitions[declaration.name] = define(self.traced(declaration))
+        return self._definitions[declaration.name]
+
+    def _needs(self, name: str) -> list[str]:
+        declaration = self.model[name]
+        inputs = () if declaration.kind == "observed" else declaration.inputs
+        return [read for read in inputs if self.namespace.defines(read) and read not in self.values]
+
+    def value(self, name: str) -> Any:
+        """What functions receive for this name. A stack, since chains of names can be long."""
+        stack = [] if name in self.values else [name]
+        while stack:
+            current = stack[-1]
+            self._open[current] = None
+            needs = self._needs(current)
+            if needs and needs[0] in self._open:
+                cycle = list(self._open)[list(self._open).index(needs[0]) :]
+                raise ModelError(
+                    f"These read each other in a cycle: {' -> '.join([*cycle, needs[0]])}. Give "
+                    "one a domain, such as gd.Real(shape), and put the terms in a logdensity."
+                )
+            if needs:
+                stack.append(needs[0])
+            else:
+                self.values[current] = self._make(self.model[current])
+                del self._open[stack.pop()]
+        return self.values[name]
+
+    def _seek(self, dim: str) -> None:
+        for other in self.model.declared("variable", "deterministic"):
+            if dim in other.dims and dim not in self.dimensions and other.name not in self.values:
+                opened = dict(self._open)
+                try:
+                    if other.name not in opened:
+                        self.value(other.name)
+                except ModelError:
+                    self._open = opened  # It waits on this one. Any real fault is met again later.
+
+    def _make(self, declaration: Declaration) -> Any:
+        name, known = declaration.name, self.namespace.known.get(declaration.name)
+        if declaration.kind == "deterministic":
+            return self._deterministic(declaration)
+        if declaration.kind == "observed":
+            assert known is not None
+            return self._observed(declaration, known)
+        definition = self.definition(declaration)
+        shape = self.dimensions.expand(
+            declaration, definition.shape, definition.event_rank, self._seek
+        )
+        if known is not None:
+            known = self.namespace.known[name] = _fixed(name, known, shape)
+        elif 0 in shape:
+            known = np.zeros(shape)
+        if known is None or np.isnan(known).all() and known.size:
+            value = latents.decoded(self._add_latent(name, name, definition, shape, None))
+        elif np.isnan(known).any():
+            latent = self._add_latent(name, name, definition, shape, np.isnan(known))
+            value = latents.merged(known, latent, latents.decoded(latent))
+        else:
+            value = as_argument(known.astype(latents.value_dtype(definition)))
+        return self._record(name, value, declaration.dims)
+
+    def _add_latent(
+        self, name: str, alias: str, definition: Definition, shape: Shape, free: np.ndarray | None
+    ) -> Latent:
+        latent = latents.make_latent(name, definition, shape, free)
+        self.graph.latents.append(latent)
+        self.graph.by_name[name] = self.graph.by_name[alias] = latent
+        return latent
+
+    def _record(self, name: str, value: Tensor, dims: tuple[str, ...], kept: bool = True) -> Tensor:
+        self.graph.values[name], self.graph.dims[name] = value, dims
+        if kept:
+            self.graph.recorded.append(name)
+        return value
+
+    def _deterministic(self, declaration: Declaration) -> Any:
+        def finish(result: Any) -> Any:
+            if result is None or isinstance(result, str | dict) or hasattr(result, "log_prob"):
+                raise ModelError(f"expected an array, but got {type(result).__name__}.")
+            return jnp.asarray(result)
+
+        node, shape = self.traced(declaration)(finish)
+        value = Tensor(node, self.dimensions.expand(declaration, shape, 0, self._seek))
+        self._record(
+            declaration.name, value, declaration.dims, declaration.record and bool(node.inputs)
+        )
+        whole_number = isinstance(node, Data) and not value.shape and node.dtype.kind == "i"
+        return node.value.item() if whole_number else value  # type: ignore[attr-defined]
+
+    def _observed(self, declaration: Declaration, known: np.ndarray) -> Any:
+        name, missing = declaration.name, np.isnan(known)
+        self.graph.observed[name], self.graph.dims[name] = known, declaration.dims
+        if not missing.any():
+            return as_argument(known)
+        if self.incomplete is None:
+            whole = (missing | (known == np.floor(known))).all()
+            stand_in = placeholder(name, known.shape, jnp.result_type(int if whole else float))
+            return Tensor(stand_in, known.shape)
+        _check_shape(declaration, self.incomplete[name].shape, known.shape)
+        label = f"{name}_missing"
+        if label in self.model:
+            raise ModelError(f"The name {label!r} is needed for the missing cells of {name!r}.")
+        latent = self._add_latent(label, name, self.incomplete[name], known.shape, missing)
+        value, count, cell = latents.decoded(latent), (int(missing.sum()),), f"{label}_cell"
+        self._record(label, Tensor(reshape(*value, count), count), (cell,))
+        self._label_cells(declaration, cell, missing)
+        return self._record(name, latents.merged(known, latent, value), declaration.dims, False)
+
+    def _label_cells(self, declaration: Declaration, cell: str, missing: np.ndarray) -> None:
+        """Coordinates for the missing cells: their row-major positions, and each axis's own."""
+        coords = self.graph.coords
+        coords[cell] = np.flatnonzero(missing)
+        for axis, places in enumerate(np.nonzero(missing) if missing.ndim else ()):
+            dim = declaration.dims[axis] if axis < len(declaration.dims) else f"axis_{axis}"
+            labels = np.asarray(coords[dim])[places] if dim in coords else places
+            coords[f"{declaration.name}_missing_{dim}"] = (cell, labels)
+
+    def _add_distribution(self, declaration: Declaration) -> None:
+        name, definition = declaration.name, self.definition(declaration)
+        value, known = self.values[name], self.namespace.known.get(name)
+        if known is not None:
+            _check_shape(declaration, definition.shape, known.shape)
+            self._check_support(declaration, known)
+        if declaration.kind == "observed" and name in self.graph.by_name:
+            latent = self.graph.by_name[name]
+            latents.add_hints(
+                latent, choose_space(name, definition, value.shape)[2], definition.centre
+            )
+        terms = self.traced(declaration)(
+            lambda result, x: log_terms(as_distribution(result), x, True), value
+        )
+        if not is_literal(terms.node, 0):
+            self.graph.factors.append(Factor(declaration, terms, definition.form))
+
+    def _check_support(self, declaration: Declaration, known: np.ndarray) -> None:
+        def finish(result: Any, values: Any) -> Any:
+            unwrapped = as_distribution(result)
+            return supported(unwrapped, values) | ~unwrapped.mask
+
+        definition = self.definition(declaration)
+        node, _ = self.traced(declaration)(finish, as_argument(latents.filled(known)))
+        batch = known.shape[: known.ndim - definition.event_rank]
+        if isinstance(node, Data) and known.size:
+            outside = ~node.value & ~np.isnan(known).reshape(*batch, -1).any(-1)
+            if outside.any():
+                what = "data" if declaration.kind == "observed" else "fixed value of"
+                raise ModelError(
+                    f"The {what} {declaration.name!r} holds {known[outside][0]}"
+                    f"{first_position(outside)}, outside its support ({definition.form}: "
+                    f"{definition.support_words}). Correct the value, or the distribution."
+                )
+
+    def _add_terms(self, declaration: Declaration) -> None:
+        def finish(result: Any) -> Any:
+            parts = result if isinstance(result, tuple | list) else [result]
+            for part in parts:
+                if hasattr(part, "log_prob"):
+                    raise ModelError(
+                        "expected terms, but got a distribution. Use gd.logp(distribution, value)."
+                    )
+                if part is None or jnp.asarray(part).dtype.kind in "bc":
+                    arrived = "None" if part is None else f"{jnp.asarray(part).dtype} values"
+                    raise ModelError(
+                        f"expected log-density terms, but got {arrived}. To forbid states, return "
+                        "jnp.where(allowed, 0.0, -jnp.inf)."
+                    )
+            return [jnp.asarray(part).astype(float) for part in parts]
+
+        for terms in self.traced(declaration)(finish):
+            self.graph.factors.append(Factor(declaration, terms, "log-density"))
+
+
+def _fixed(name: str, known: np.ndarray, shape: Shape) -> np.ndarray:
+    if known.ndim and known.shape != shape:
+        raise ModelError(f"`fix` gives {name!r} the shape {known.shape}, but it has {shape}.")
+    return np.broadcast_to(known, shape)
+
+
+def _check_shape(declaration: Declaration, described: Shape, actual: Shape) -> None:
+    pairs = zip(reversed(described), reversed(actual), strict=False)
+    if len(described) > len(actual) or any(n not in (1, own) for n, own in pairs):
+        raise ModelError(
+            f"The distribution of {declaration.name!r} has the shape {described}, but its data has "
+            f"{actual}. Each value needs one distribution: reshape the data or the parameters."
+        )

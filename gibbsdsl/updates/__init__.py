@@ -1,0 +1,1 @@
+"""One file per update, each written against the `Conditional` protocol."""

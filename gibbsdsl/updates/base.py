@@ -1,0 +1,85 @@
+"""What an update may ask of a model, and what it gives back."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple, Protocol
+
+import jax.numpy as jnp
+from jax import Array
+
+from gibbsdsl.analysis.block import Block
+from gibbsdsl.ir.nodes import Shape, Tensor
+from gibbsdsl.random.source import Source
+from gibbsdsl.tracing.graph import Law
+
+Values = tuple[Array, ...]
+"""The stored values of some sites: for each latent of a block, an array that starts with theirs."""
+
+
+class Conditional(Protocol):
+    """The sites of one colour, which are independent given everything else."""
+
+    block: Block
+    shape: Shape
+    current: Values
+
+    @property
+    def width(self) -> int:
+        """About how many numbers one evaluation of the density works on."""
+
+    def log_density(self, values: Values) -> Array:
+        """For each site, its log-density at `values` up to a constant; -inf where forbidden."""
+
+    def log_density_at(self, value: Values) -> Array:
+        """The same with every site at one value. Where forbidden it is -inf or NaN."""
+
+    def at_sites(self, tensor: Tensor, key: Array | None = None) -> Array:
+        """The current value of a tensor whose leading axes are the block's, at these sites."""
+
+    def log_law(self, laws: Sequence[Law], points: Values, given: Values) -> Array:
+        """For each site, the log-density of `points` under `laws`, were the sites at `given`."""
+
+
+class Clock(NamedTuple):
+    sweep: Array
+    adapting: Array
+    """Whether warm-up is still going on."""
+
+
+class Move(NamedTuple):
+    values: Values
+    tuning: Any = ()
+    accepted: Array | None = None
+
+
+class Update:
+    """A transition that leaves a conditional invariant."""
+
+    name: str
+    exact = False
+    """Whether it is a draw from the conditional itself."""
+    rejects = False
+    view: Literal["density", "logits"] | None = "density"
+    """Which of `log_density` and `log_density_at` it evaluates, so that they can be prepared."""
+
+    def initial_tuning(self, block: Block, shape: Shape) -> Any:
+        """A tree of arrays that start with the axes `shape` of the sites."""
+        return ()
+
+    def step(self, conditional: Conditional, source: Source, tuning: Any, clock: Clock) -> Move:
+        raise NotImplementedError
+
+
+def per_site(flags: Array, like: Array) -> Array:
+    """`flags`, one for each site, with axes added to broadcast against `like`."""
+    return flags.reshape(flags.shape + (1,) * (like.ndim - flags.ndim))
+
+
+def select(chosen: Array, first: Values, second: Values) -> Values:
+    return tuple(jnp.where(per_site(chosen, a), a, b) for a, b in zip(first, second, strict=True))
+
+
+def by_site(array: Array, shape: Shape) -> Array:
+    """`array` with everything that belongs to one site along a single last axis."""
+    return array.reshape(*shape, -1) if array.size else array.reshape(*shape, 0)
