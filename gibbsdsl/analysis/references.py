@@ -88,7 +88,7 @@ def pairs(reference: Reference, sites: Shape, groups: np.ndarray, count: int) ->
 
 def pair_count(reference: Reference, shape: Shape) -> float:
     """About how many pairs of a position in `shape` and a site `reference` makes."""
-    if reference.members is None:
+    if reference.members is None or reference.latent:
         return 0
     widths = np.diff(reference.members.indptr)[reference.tables[0]]
     return float(widths.mean()) * math.prod(shape)

@@ -97,7 +97,7 @@ def _judge(
         return "frozen at its start" if must_move and np.isfinite(means).all() else None
     if (varies & (within == 0)).any():
         return "frozen, at values that differ between chains"
-    if each_must_move and count >= 50 and (variances == 0).any():
+    if each_must_move and count >= 50 and (variances[:, varies] == 0).any():
         return "frozen in some chains"
     r_hat = np.sqrt((count - 1) / count + between / within)[varies].max()
     # The largest of many R-hats is above one by chance alone.

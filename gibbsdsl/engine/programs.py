@@ -10,7 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 from jax.extend.core import Jaxpr, Literal
-from jax.sharding import SingleDeviceSharding
+from jax.sharding import make_single_device_sharding
 
 from gibbsdsl.errors import ModelError
 
@@ -51,7 +51,7 @@ class Program:
         self._constants = jax.device_put(list(jaxpr.consts), device)
         key = (device, jax.config.jax_enable_x64, _structure(jaxpr, {}))
         if key not in _compiled:
-            sharding = SingleDeviceSharding(device)
+            sharding = make_single_device_sharding(device)
             variables = [*jaxpr.constvars, *jaxpr.invars]
             shapes = [
                 jax.ShapeDtypeStruct(v.aval.shape, v.aval.dtype, sharding=sharding)

@@ -1,0 +1,116 @@
+"""Each function is one contestant on one workload, and runs in a process of its own."""
+
+from __future__ import annotations
+
+import resource
+import time
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+import gibbsdsl as gd
+from benchmarks.peers import blackjax_walk, numpyro_pumps, thrml_ising
+from models import denoise, pumps
+
+CHAINS = 4
+ISING_SWEEPS = 6000
+WALK_DIMENSION = 10
+WALK_STEPS = 2**23
+PUMPS_DRAWS = 200_000
+
+
+def _best(run: Callable[[], Any]) -> tuple[float, Any]:
+    """The shorter of two timed calls, after one that compiles."""
+    result, times = run(), []
+    for _ in range(2):
+        began = time.perf_counter()
+        result = run()
+        times.append(time.perf_counter() - began)
+    return min(times), result
+
+
+def _sample(model: gd.Model, data: Any = None, **options: Any) -> Callable[[], Any]:
+    """The whole call is timed: tracing, starts, sampling, the warning's screen and the result."""
+    return lambda: gd.sample(model, data, seed=1, progress=False, **options)
+
+
+def ising(dtype: str, summarize: bool = False) -> float:
+    data = denoise.example_data()
+    options = (
+        {"draws": ISING_SWEEPS, "summarize": "clean"}
+        if summarize
+        else {"draws": 1, "thin": ISING_SWEEPS}
+    )
+    seconds, _ = _best(_sample(denoise.model, data, warmup=0, dtype=dtype, **options))
+    return CHAINS * ISING_SWEEPS * data["noisy"].size / seconds / 1e9
+
+
+def ising_thrml() -> float:
+    noisy = denoise.example_data()["noisy"]
+    seconds, _ = _best(thrml_ising.prepare(noisy, 1.1, 0.8, CHAINS, ISING_SWEEPS))
+    return CHAINS * ISING_SWEEPS * noisy.size / seconds / 1e9
+
+
+def walk(chains: int, dtype: str) -> float:
+    model = gd.Model("walk")
+    model.declare(x=gd.Real(WALK_DIMENSION))
+    model.logdensity(lambda x: -0.5 * jnp.sum(x**2), name="normal")
+    updates = [gd.Metropolis("x", sites="joint")]
+    options = {"chains": chains, "draws": WALK_STEPS // chains, "warmup": 0, "dtype": dtype}
+    return WALK_STEPS / _best(_sample(model, updates=updates, **options))[0] / 1e6
+
+
+def walk_blackjax(chains: int, dtype: str) -> float:
+    run = blackjax_walk.prepare(WALK_DIMENSION, chains, WALK_STEPS // chains, dtype)
+    return WALK_STEPS / _best(run)[0] / 1e6
+
+
+def _least_ess(seconds: float, draws: Any) -> float:
+    import arviz as az
+
+    return min(float(az.ess(np.asarray(draws[name]))) for name in ("alpha", "beta")) / seconds / 1e3
+
+
+def pumps_ess() -> float:
+    seconds, draws = _best(_sample(pumps.model, pumps.example_data(), draws=PUMPS_DRAWS))
+    return _least_ess(seconds, draws.posterior)
+
+
+def pumps_numpyro() -> float:
+    data = {name: np.array(column) for name, column in pumps.example_data().items()}
+    run = numpyro_pumps.prepare(data["hours"], data["failures"], CHAINS, 1000, PUMPS_DRAWS // 10)
+    return _least_ess(*_best(run))
+
+
+def _spins_on_a_graph(edges: int) -> tuple[gd.Model, dict[str, Any]]:
+    model, vertices = gd.Model("graph"), edges // 4
+    model.declare(spin=gd.Finite([-1, 1], vertices))
+    model.logdensity(lambda spin, u, v: 0.1 * spin[u] * spin[v], name="bonds")
+    u, v = np.random.default_rng(0).integers(vertices, size=(2, edges))
+    return model, {"u": u, "v": v}
+
+
+def _lattice(sites: int) -> tuple[gd.Model, dict[str, Any]]:
+    side = round(sites**0.5)
+    return denoise.model, {"noisy": np.random.default_rng(0).choice([-1, 1], (side, side))}
+
+
+def first_draw(kind: str, size: int = 0) -> tuple[float, float, float]:
+    """Seconds to the first draw, the same again with new data, and peak gigabytes."""
+    if kind == "pumps":
+        model, data = pumps.model, pumps.example_data()
+        other = data | {"hours": [2 * hours for hours in data["hours"]]}
+    elif kind == "lattice":
+        model, data = _lattice(size)
+        other = {"noisy": -data["noisy"]}
+    else:
+        model, data = _spins_on_a_graph(size)
+        other = data
+    times = []
+    for given in (data, other):
+        began = time.perf_counter()
+        _sample(model, given, draws=1, warmup=0)()
+        times.append(time.perf_counter() - began)
+    return times[0], times[1], resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
