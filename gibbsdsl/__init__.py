@@ -17,7 +17,9 @@ from gibbsdsl.model.domains import (
 from gibbsdsl.model.model import Model
 from gibbsdsl.planning.requests import Gibbs, Metropolis, Slice
 from gibbsdsl.sweep.scans import PermutedScan, RandomScan, SystematicScan
+from gibbsdsl.version import VERSION
 
+__version__ = VERSION
 __all__ = [
     "Constrained",
     "ConvergenceWarning",

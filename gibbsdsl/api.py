@@ -30,6 +30,7 @@ from gibbsdsl.random.source import seed_words
 from gibbsdsl.sweep.kernel import Kernel
 from gibbsdsl.sweep.scans import Scan, as_scan
 from gibbsdsl.tracing.builder import trace
+from gibbsdsl.tracing.graph import Graph
 
 Updates = Iterable[Request] | Request
 Names = Iterable[str] | str
@@ -100,8 +101,9 @@ def sample(
         selection = Selection(graph, keep, summarize)
         check_names(graph, selection.kept + selection.summarized)
         selection.require_memory(chains, draws)
+        kernel = _kernel(graph, updates, scan)
+        graph = kernel.graph
         given = read_init(graph, None if earlier else init, chains)
-        kernel = Kernel(make_plan(graph, updates), as_scan(scan))
         advance = Advance(
             Recorder(kernel, selection), group_width(kernel, chains, device.platform), device
         )
@@ -120,7 +122,11 @@ def sample(
         warnings.warn(
             f"Sampling was interrupted: each chain has {run.draws} of {draws} draws.", stacklevel=2
         )
-    dispersed = chains > 1 and not isinstance(init, Mapping)
+    shared = any(
+        all(np.array_equal(value, other[name]) for other in given)
+        for name, value in given[0].items()
+    )
+    dispersed = chains > 1 and not shared
     if found := problems(graph, run, dispersed):
         warnings.warn(
             f"The chains have not converged: {'; '.join(found[:8])}{'; and more' * (len(found) > 8)}. Run longer with "
@@ -199,10 +205,16 @@ def compile(
             f"gd.compile runs inside your JAX code, whose precision is not {dtype}. Put both in "
             f"`with jax.enable_x64({not jax.config.jax_enable_x64}):`, or leave `dtype` out."
         )
-    graph = trace(model, data, fix, coords)
-    kernel = Kernel(make_plan(graph, updates), as_scan(scan))
-    starter = Starter(kernel.plan, seed_words(0), read_init(graph, init, 1), find_device(None))
+    kernel = _kernel(trace(model, data, fix, coords), updates, scan)
+    starter = Starter(
+        kernel.plan, seed_words(0), read_init(kernel.graph, init, 1), find_device(None)
+    )
     return embed(kernel, starter, _count("warmup", warmup, 0))
+
+
+def _kernel(graph: Graph, updates: Updates, scan: str | Scan) -> Kernel:
+    scan = as_scan(scan)
+    return Kernel(make_plan(graph, updates, scan.weighted), scan)
 
 
 def _count(name: str, value: Any, least: int) -> int:

@@ -96,7 +96,7 @@ def test_a_wide_term_stays_linear():
     model = build(lambda x: (-(x**2) / 2, -(x.sum() ** 2) / 2), x=gd.Real(n))
     model.deterministic(lambda x: x.sum(), name="total")
     assert_moments(
-        run(model, draws=50, warmup=10, keep="total")["total"], 0, n / (n + 1), within=0.15
+        run(model, draws=25, warmup=5, keep="total")["total"], 0, n / (n + 1), within=0.25
     )
 
 

@@ -105,6 +105,8 @@ def _lattice(terms: Sequence[Term], sites: Shape) -> Lattice | None:
 def _offsets(first: Reference, second: Reference, sites: Shape) -> np.ndarray | None:
     """The distinct steps from one reference to the other, if they are few, as in a stencil."""
     differences = [b - a for a, b in zip(first.tables, second.tables, strict=True)]
+    if any(len(np.unique(difference.flat[:256])) > 16 for difference in differences):
+        return None
     both = first.mask.value & second.mask.value
     by_axis = []
     for difference in differences:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -9,7 +10,9 @@ from gibbsdsl.analysis.block import Block
 from gibbsdsl.analysis.colouring import Colouring, colour, one_at_a_time
 from gibbsdsl.analysis.incidence import Term, find_terms
 from gibbsdsl.analysis.terms import split
+from gibbsdsl.ir.build import apply
 from gibbsdsl.ir.nodes import Node, Where, walk
+from gibbsdsl.ir.stacking import stack_alike
 from gibbsdsl.tracing.graph import Graph, Law
 
 
@@ -27,7 +30,9 @@ class Structure:
 
 
 def block_terms(graph: Graph, block: Block) -> list[Node]:
-    return split((factor.terms for factor in graph.factors), block.leaves)
+    stacks = stack_alike(split((factor.terms for factor in graph.factors), block.leaves))
+    # A stack of equal terms has no axis for them.
+    return [apply("mul", s.node, math.prod(s.shape) // s.node.size) for s in stacks]
 
 
 def analyse(

@@ -12,7 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gibbsdsl.ir.build import apply, is_literal, mapped, move_axes, positions, read, total
+from gibbsdsl.ir.bounds import bounds
+from gibbsdsl.ir.build import apply, convert, is_literal, mapped, move_axes, positions, read, total
 from gibbsdsl.ir.nodes import (
     Call,
     Data,
@@ -86,7 +87,9 @@ def _parts(piece: _Piece, leaves: Collection[Node]) -> Iterator[_Piece]:
         yield from _branches(piece, node)
     elif isinstance(node, Map):
         name, first, last = node.operation, node.operands[0], node.operands[-1]
-        if name in ("add", "sub") and not piece.weight.reads(leaves):
+        if name in ("add", "sub") and (
+            not piece.weight.reads(leaves) or _distributes(piece.weight, node, leaves)
+        ):
             yield from (piece.of(first), piece.of(last, 1 if name == "add" else -1))
         elif name == "neg":
             yield piece.of(first, -1)
@@ -96,7 +99,11 @@ def _parts(piece: _Piece, leaves: Collection[Node]) -> Iterator[_Piece]:
             for factor, other in ((first, last), (last, first)):
                 # A factor that reads the block goes inside a sum: s @ J @ s is a term per pair.
                 into_sum = isinstance(_opened(other), Sum) and not _aggregates(factor, leaves)
-                if other.reads(leaves) and (into_sum or not factor.reads(leaves)):
+                if other.reads(leaves) and (
+                    into_sum
+                    or not factor.reads(leaves)
+                    or _distributes(factor, _opened(other), leaves)
+                ):
                     yield piece.of(other, factor)
                     break
         elif (
@@ -108,13 +115,33 @@ def _parts(piece: _Piece, leaves: Collection[Node]) -> Iterator[_Piece]:
             yield inner._replace(node=apply("convert", inner.node, parameter=node.dtype))
 
 
+def _distributes(factor: Node, node: Node, leaves: Collection[Node]) -> bool:
+    """Whether s * (t + u) is better as s * t + s * u: the numbers are too small to lose digits."""
+    parts = mapped(node, "add", "sub")
+    return (
+        bool(parts) and all(map(_small, (factor, *parts))) and all(p.reads(leaves) for p in parts)
+    )
+
+
+def _small(node: Node) -> bool:
+    return all(abs(end) <= 1e3 for end in bounds(node))
+
+
 def _aggregates(node: Node, leaves: Collection[Node]) -> bool:
     below = walk([node], Where(lambda other: not other.reads(leaves)))
     return any(isinstance(other, Sum | Call) for other in below)
 
 
 def _opened(node: Node) -> Node:
-    """A rearranged operation as that operation on rearranged operands."""
+    """A rearranged or converted operation as that operation on such operands."""
+    if (whole := mapped(node, "convert")) and whole[0].dtype.kind == "i" and node.dtype.kind == "f":
+        inner = _opened(whole[0])
+        if (
+            isinstance(inner, Map)
+            and inner.operation in ("add", "sub", "mul", "neg")
+            and _small(inner)
+        ):
+            return apply(inner.operation, *(convert(part, node.dtype) for part in inner.operands))
     if not isinstance(node, Read) or any(index.inputs for index in node.indices):
         return node
     source = node.source

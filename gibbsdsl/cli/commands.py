@@ -10,7 +10,6 @@ import tempfile
 import traceback
 import warnings
 from collections.abc import Sequence
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -20,13 +19,14 @@ from gibbsdsl import api
 from gibbsdsl.cli.files import read_data
 from gibbsdsl.errors import ModelError
 from gibbsdsl.model.model import Model
+from gibbsdsl.version import VERSION
 
 _SUMMARY_ROWS = 40
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="gibbsdsl", description="Sample from a model file.")
-    parser.add_argument("--version", action="version", version=version("gibbsdsl"))
+    parser.add_argument("--version", action="version", version=VERSION)
     commands = parser.add_subparsers(dest="command", required=True)
     # An option that is left out keeps the default of the Python call.
     run = commands.add_parser(

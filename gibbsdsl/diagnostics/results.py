@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from importlib.metadata import version
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ import xarray as xr
 from gibbsdsl.engine.runner import Run
 from gibbsdsl.errors import ModelError
 from gibbsdsl.tracing.graph import Graph
+from gibbsdsl.version import VERSION
 
 
 def _dims(graph: Graph, name: str, rank: int) -> tuple[str, ...]:
@@ -58,7 +58,7 @@ def _dataset(
 def as_tree(graph: Graph, run: Run, state: xr.Dataset, settings: dict[str, Any]) -> xr.DataTree:
     attrs = {
         "inference_library": "gibbsdsl",
-        "inference_library_version": version("gibbsdsl"),
+        "inference_library_version": VERSION,
         "model": graph.name,
         **settings,
     }

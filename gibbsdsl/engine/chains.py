@@ -19,7 +19,8 @@ from gibbsdsl.updates.base import Clock
 
 STARTS, SWEEPS, REPAIR, CHECKS = range(4)
 """The branches of a chain's random source."""
-_BUFFER_BYTES = 2**21
+# XLA compiles a loop to a single kernel only while it touches under a megabyte.
+_BUFFER_BYTES = 2**19
 _DEVICE_BUFFER_BYTES = 2**28
 
 
@@ -73,14 +74,13 @@ class Advance:
 
     def __init__(self, recorder: Recorder, width: int, device: Any) -> None:
         self.recorder, self.kernel, self.width = recorder, recorder.kernel, width
-        budget = _BUFFER_BYTES if device.platform == "cpu" else _DEVICE_BUFFER_BYTES
-        self.capacity = int(
-            np.clip(
-                budget // (width * (sum(recorder.selection.bytes_per_draw().values()) + 16)),
-                1,
-                2**14,
-            )
+        row = width * (sum(recorder.selection.bytes_per_draw().values()) + 16)
+        budget = (
+            _DEVICE_BUFFER_BYTES
+            if device.platform != "cpu"
+            else max(_BUFFER_BYTES, min(16 * row, 2**24))
         )
+        self.capacity = int(np.clip(budget // row, 1, 2**14))
         latents = self.kernel.graph.latents
         values = {
             x.name: jax.ShapeDtypeStruct((width, *x.leaf.shape), x.leaf.dtype) for x in latents
@@ -133,7 +133,7 @@ class Advance:
             )
             put = lambda buffer, row: lax.dynamic_update_index_in_dim(
                 buffer, row, turn, 0, allow_negative_indices=False
-            )  # noqa: E731
+            )
             return state, moments, jax.tree.map(put, buffers, found)
 
         rows = jax.eval_shape(record, group.state, group.moments, jnp.ones(()))[2]

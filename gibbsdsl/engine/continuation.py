@@ -15,6 +15,7 @@ import numpy as np
 import xarray as xr
 
 from gibbsdsl.errors import ModelError
+from gibbsdsl.families.spaces import Space
 from gibbsdsl.sweep.kernel import Kernel, State
 from gibbsdsl.tracing.graph import Graph
 
@@ -35,8 +36,7 @@ def _arrays(kernel: Kernel, state: State) -> dict[str, Any]:
     return arrays
 
 
-def _space_words(graph: Graph, name: str) -> str:
-    space = graph.by_name[name].space
+def _space_words(space: Space) -> str:
     return f"{type(space).__name__} {getattr(space, 'values', getattr(space, 'name', getattr(space, 'sign', '')))}"
 
 
@@ -54,7 +54,7 @@ def save(kernel: Kernel, state: State, seed: int, sweep: int) -> xr.Dataset:
     }
     dataset = xr.Dataset(variables, attrs={"format": FORMAT, "seed": str(seed), "sweep": sweep})
     for latent in kernel.graph.latents:
-        dataset[f"value {latent.name}"].attrs["space"] = _space_words(kernel.graph, latent.name)
+        dataset[f"value {latent.name}"].attrs["space"] = _space_words(latent.space)
     return dataset
 
 
@@ -76,7 +76,7 @@ class Continuation:
             if (
                 array is None
                 or array.shape[1:] != latent.leaf.shape
-                or array.attrs["space"] != _space_words(graph, latent.name)
+                or array.attrs["space"] != _space_words(latent.space)
             ):
                 raise ModelError(
                     f"The draws in `init` have no {latent.name!r} of this shape and support. Continue with the same "

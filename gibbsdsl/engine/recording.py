@@ -14,22 +14,42 @@ from jax import Array
 
 from gibbsdsl.errors import ModelError, suggestion
 from gibbsdsl.ir.bounds import bounds
+from gibbsdsl.ir.build import move_axes
+from gibbsdsl.ir.nodes import Tensor
+from gibbsdsl.ir.stacking import stack_alike
 from gibbsdsl.sweep.kernel import Kernel, State
 from gibbsdsl.tracing.graph import Graph
 
+LONGEST_SEGMENT = 2**14
+"""Moments pass to the host, in float64, after this many draws at most."""
 _WIDE_ELEMENTS = 4096
 
 
 class Moments(NamedTuple):
-    """A mean and a sum of squared deviations, over a count that the holder knows."""
+    """A mean and a sum of squared deviations, over a count that the holder knows.
+
+    While they are integer arrays they are the plain sums of values and of squares, which is exact
+    and quicker for a variable that takes small integers.
+    """
 
     mean: Any
     squares: Any
 
     def with_draw(self, value: Array, count: Array) -> Moments:
         """Welford's step, for the draw that makes `count`."""
+        value = value.astype(self.mean.dtype)
+        if value.dtype.kind == "i":
+            return Moments(self.mean + value, self.squares + value * value)
         offset = value - self.mean
-        return Moments(self.mean + offset / count, self.squares + offset * offset * (1 - 1 / count))
+        return Moments(
+            self.mean + offset * (1 / count), self.squares + offset * offset * (1 - 1 / count)
+        )
+
+    def centred(self, count: int) -> Moments:
+        if self.mean.dtype.kind != "i":
+            return self
+        mean = self.mean / count
+        return Moments(mean, self.squares - mean * self.mean)
 
     def merged(self, count: int, other: Moments, other_count: int) -> Moments:
         offset, share = other.mean - self.mean, other_count / max(count + other_count, 1)
@@ -107,33 +127,53 @@ class Recorder:
     def __init__(self, kernel: Kernel, selection: Selection) -> None:
         self.kernel, self.selection = kernel, selection
         self._log_density = kernel.graph.log_density()
+        self._stacks: list[tuple[list[str], Tensor]] = []
+        """The kept names, with those that are alike in one array."""
+        by_shape: dict[object, list[str]] = {}
+        tensors = kernel.graph.values
+        for name in selection.kept:
+            by_shape.setdefault((tensors[name].shape, selection.dtype(name)), []).append(name)
+        for names in by_shape.values():
+            shape = tensors[names[0]].shape
+            for stack in stack_alike([tensors[name].node for name in names]):
+                node = move_axes(stack.node, {-len(stack.shape): -len(shape) - 1})
+                self._stacks.append(
+                    ([names[m] for m in stack.members], Tensor(node, (len(stack.members), *shape)))
+                )
         self._rates: dict[str, int] = {}
         for position, step in enumerate(kernel.plan.steps):
             if step.kernel.rejects:
                 name = "acceptance_rate_" + "_".join(step.variables)
                 self._rates[f"{name}_{position}" if name in self._rates else name] = position
 
-    def blank_moments(self) -> dict[str, Moments]:
-        zeros = {
-            name: jnp.zeros(self.kernel.graph.values[name].shape)
-            for name in self.selection.summarized
+    def by_name(self, values: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """Recorded values, with axes for chains and draws, taken out of their stacks."""
+        return {
+            n: values[names[0]][:, :, i] for names, _ in self._stacks for i, n in enumerate(names)
         }
-        return {name: Moments(zero, zero) for name, zero in zeros.items()}
+
+    def blank_moments(self) -> dict[str, Moments]:
+        blank = {}
+        for name in self.selection.summarized:
+            node, shape = self.kernel.graph.values[name]
+            small = node.dtype.kind in "biu" and all(
+                end**2 * LONGEST_SEGMENT < 2**31 for end in bounds(node)
+            )
+            blank[name] = Moments(*[jnp.zeros(shape, np.int32 if small else float)] * 2)
+        return blank
 
     def record(
         self, state: State, moments: dict[str, Moments], count: Array
     ) -> tuple[State, dict[str, Moments], Record]:
         scope, tensors = self.kernel.scope(state), self.kernel.graph.values
         values = {
-            n: scope.tensor(tensors[n]).astype(self.selection.dtype(n)) for n in self.selection.kept
+            names[0]: scope.tensor(stack).astype(self.selection.dtype(names[0]))
+            for names, stack in self._stacks
         }
         statistics = {"lp": scope(self._log_density).reshape(())}
         for name, position in self._rates.items():
             statistics[name] = state.counts[position][0] / state.counts[position][1]
-        moments = {
-            n: own.with_draw(scope.tensor(tensors[n]).astype(float), count)
-            for n, own in moments.items()
-        }
+        moments = {n: own.with_draw(scope.tensor(tensors[n]), count) for n, own in moments.items()}
         return (
             state._replace(counts=list(map(jnp.zeros_like, state.counts))),
             moments,

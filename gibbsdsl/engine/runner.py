@@ -15,11 +15,9 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from gibbsdsl.engine.chains import Advance, Group, Leg
-from gibbsdsl.engine.recording import Moments, Record
+from gibbsdsl.engine.recording import LONGEST_SEGMENT, Moments, Record
 
 _ROUND_SECONDS = 0.2
-_LONGEST_SEGMENT = 2**14
-"""Moments pass to the host, in float64, at least this often."""
 
 
 @dataclass(frozen=True)
@@ -103,7 +101,8 @@ class Runner:
                 except KeyboardInterrupt:
                     run.interrupted = True
         self._close_segment()
-        run.record = jax.tree.map(lambda array: array[:, : run.draws], run.record)
+        values, statistics = jax.tree.map(lambda array: array[:, : run.draws], run.record)
+        run.record = Record(self.advance.recorder.by_name(values), statistics)
         return run
 
     def _finish_round(self, futures: Sequence[Any], legs: list[tuple[int, Leg]]) -> None:
@@ -128,7 +127,7 @@ class Runner:
         half, draws = self.schedule.draws // 2, self.schedule.draws
         return min(
             half if self._segment_start < half else draws,
-            self._segment_start + _LONGEST_SEGMENT if self._zeros else draws,
+            self._segment_start + LONGEST_SEGMENT if self._zeros else draws,
         )
 
     def _legs(self, sweeps: int) -> list[tuple[int, Leg]]:
@@ -178,7 +177,7 @@ class Runner:
             found = gathered([group.moments for group in run.groups], self.chains)
             run.halves[half] = (
                 before + count,
-                {n: totals[n].merged(before, found[n], count) for n in found},
+                {n: totals[n].merged(before, found[n].centred(count), count) for n in found},
             )
             run.groups = [group._replace(moments=self._zeros) for group in run.groups]
         self._segment_start = run.draws

@@ -15,6 +15,7 @@ from gibbsdsl.engine.chains import CHECKS, REPAIR, STARTS, chain_source
 from gibbsdsl.engine.programs import Program
 from gibbsdsl.errors import ModelError, suggestion
 from gibbsdsl.families.spaces import Finite
+from gibbsdsl.ir.bounds import is_finite
 from gibbsdsl.model.data import numeric
 from gibbsdsl.planning.plan import Plan
 from gibbsdsl.sweep.checks import explain, make_check
@@ -40,34 +41,36 @@ def read_init(graph: Graph, init: Any, chains: int) -> list[Given]:
         raise ModelError(
             f"`init` lists {len(each)} starts for {chains} chains. Give one for each, or a single dict."
         )
-    found = [
-        dict(
-            _given(graph, name, value) for name, value in one.items() if not _is_fixed(graph, name)
-        )
-        for one in each
-    ]
-    blanks = {name: np.full_like(value, np.nan) for one in found for name, value in one.items()}
-    return [blanks | one for one in found] * (chains // len(found))
+    named = dict.fromkeys(name for one in each for name in one if not _is_fixed(graph, name))
+    for name in named:
+        if name not in graph.by_name:
+            raise ModelError(
+                f"`init` names {name!r}, which is not a free variable.{suggestion(name, graph.by_name)}"
+            )
+    found = []
+    for one in each:
+        latents = (graph.by_name[name] for name in named)
+        given = {x.name: np.full(x.shape, np.nan, jnp.result_type(float)) for x in latents}
+        for name in named.keys() & one.keys():
+            target = given[graph.by_name[name].name]
+            target = target[graph.slots[name], ...] if name in graph.slots else target
+            target[...] = _free_cells(graph, name, one[name]).reshape(target.shape)
+        found.append(given)
+    return found * (chains // len(found))
 
 
 def _is_fixed(graph: Graph, name: str) -> bool:
-    return (
-        name in graph.recorded and name not in graph.by_name and not graph.values[name].node.inputs
-    )
+    return name in graph.recorded and not graph.values[name].node.inputs
 
 
-def _given(graph: Graph, name: str, value: Any) -> tuple[str, np.ndarray]:
-    if name not in graph.by_name:
-        raise ModelError(
-            f"`init` names {name!r}, which is not a free variable.{suggestion(name, graph.by_name)}"
-        )
+def _free_cells(graph: Graph, name: str, value: Any) -> np.ndarray:
     latent, shape = graph.by_name[name], graph.values[name].shape
-    array = numeric(f"The `init` of {name!r}", value).astype(jnp.result_type(float))
-    if array.shape != shape[len(shape) - array.ndim :] or array.ndim > len(shape):
+    array = numeric(f"The `init` of {name!r}", value)
+    if array.ndim > len(shape) or array.shape != shape[len(shape) - array.ndim :]:
         raise ModelError(f"`init` gives {name!r} the shape {array.shape}, but it has {shape}.")
     array = np.broadcast_to(array, shape)
     has_known_cells = latent.cells is not None and array.size > math.prod(latent.shape)
-    return latent.name, (array[latent.cells] if has_known_cells else array).reshape(latent.shape)
+    return array[latent.cells] if has_known_cells else array
 
 
 class Starter:
@@ -91,7 +94,7 @@ class Starter:
             if (check := make_check(self.graph, step)) is not None:
                 run = lambda seed, turn, values, check=check: check(
                     chain_source(seed, turn, CHECKS), values
-                )  # noqa: E731
+                )
                 self._checks.append(
                     (step, Program(run, device, seed, np.uint32(0), self._start.results.values))
                 )
@@ -196,12 +199,16 @@ class Starter:
         if self.graph.index_uses:
             for start in self._probes(-0.8 * np.log(np.finfo(self._float).eps)):
                 for use, (low, high) in zip(self.graph.index_uses, start.index_ranges, strict=True):
+                    if high > use.most and use.inside:
+                        raise ModelError(
+                            f"In {use.origin}, an index inside a `{use.inside}` is out of range. Indices start at 0."
+                        )
                     if low < 0 or high > use.most:
                         fault = out_of_range(use.origin, int(low if low < 0 else high), use.most)
                         raise ModelError(
                             f"{fault} A latent index must be in range over its whole support."
                         )
-        if look_for_nan:
+        if look_for_nan and not all(is_finite(f.terms.node) for f in self.graph.factors):
             # Close to the centre, so that a NaN is not just an overflow.
             for start in self._probes(0.01):
                 self._refuse_invalid(start)

@@ -8,7 +8,7 @@ from jax import Array
 from numpyro.distributions import constraints
 
 from gibbsdsl.errors import ModelError
-from gibbsdsl.families.supports import contains, describe, innermost
+from gibbsdsl.families.supports import OneOf, contains, describe, innermost
 from gibbsdsl.families.table import family_of, unguarded
 
 Shape = tuple[int, ...]
@@ -89,7 +89,8 @@ def log_terms(unwrapped: Unwrapped, value: Any, in_space: bool = False) -> Array
     base, value = unwrapped.base, jnp.asarray(value)
     if value.dtype == bool or not base.support.is_discrete:
         value = value.astype(int if base.support.is_discrete else float)
-    structured = innermost(unwrapped.support).event_dim > 0
+    support = innermost(unwrapped.support)
+    structured = support.event_dim > 0 or isinstance(support, OneOf)
     allowed = jnp.asarray(True) if in_space and structured else supported(unwrapped, value)
     for requirement in requirements(base):
         if requirement.cheap:

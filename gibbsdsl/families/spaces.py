@@ -222,7 +222,10 @@ class Finite(Jumping):
 
     def decode(self, stored: Array, *ends: Array) -> Array:
         if isinstance(self.values, range):
-            return self.values.start + self.values.step * stored.astype(int)
+            # Processors convert 32-bit integers to floats in vectors, but not wider ones.
+            narrow = max(map(abs, (self.values[0], self.values[-1]))) < 2**30
+            code = stored.astype(np.int32 if narrow else int)
+            return (self.values.start + self.values.step * code).astype(int)
         return jnp.take(np.array(self.values), stored.astype(np.int32), mode="clip")
 
     def encode(self, value: Array, *ends: Array) -> Array:

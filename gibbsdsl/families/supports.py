@@ -1,4 +1,4 @@
-"""Supports, as NumPyro constraints: the two that NumPyro lacks, and questions about any."""
+"""Supports, as NumPyro constraints: those that NumPyro lacks, and questions about any."""
 
 from __future__ import annotations
 
@@ -14,10 +14,17 @@ _STRICT = (constraints.greater_than, constraints.less_than, constraints.open_int
 _CLOSED = (constraints.greater_than_eq, constraints.less_than_eq)
 
 
-class OneOf(Constraint):  # type: ignore[misc]
-    """A finite set of numbers, held in increasing order."""
+class _Own(Constraint):
+    """A discrete support. It never crosses a JAX transformation, so it need not flatten."""
 
     is_discrete = True
+
+    def tree_flatten(self) -> Any:
+        raise NotImplementedError
+
+
+class OneOf(_Own):
+    """A finite set of numbers, held in increasing order."""
 
     def __init__(self, values: np.ndarray) -> None:
         self.values = values
@@ -29,19 +36,16 @@ class OneOf(Constraint):  # type: ignore[misc]
         return f"one of {np.array2string(self.values, separator=', ', threshold=8)}"
 
 
-class Integers(Constraint):  # type: ignore[misc]
+class Integers(_Own):
     """The integers between two inclusive ends, either of which may be `None`."""
-
-    is_discrete = True
 
     def __init__(self, low: Any, high: Any) -> None:
         self.lower_bound, self.upper_bound = low, high
 
 
-class Permutations(Constraint):  # type: ignore[misc]
+class Permutations(_Own):
     """The orderings of 0, ..., n - 1."""
 
-    is_discrete = True
     event_dim = 1
 
     def __call__(self, x: Array) -> Array:

@@ -31,7 +31,9 @@ from gibbsdsl.ir.operations import OPERATIONS, ORDERINGS, PREDICATES
 from gibbsdsl.ir.tables import compress, grid, is_axis, take
 
 Index = Node | np.ndarray | int
-_COSTLY = frozenset({"exp", "log", "log1p", "sqrt", "rsqrt", "lgamma", "logistic", "softplus"})
+_COSTLY = frozenset(
+    {"exp", "log", "log1p", "sqrt", "rsqrt", "lgamma", "positive_lgamma", "logistic", "softplus"}
+)
 
 
 def is_literal(node: Node, value: float) -> bool:
@@ -103,6 +105,8 @@ def _simplify(operation: str, operands: tuple[Node, ...], dtype: np.dtype) -> No
             return data(True)
         if low > other_high or (low == other_high and holds is np.less):
             return data(False)
+    if operation == "lgamma" and bounds(first)[0] >= 0:
+        return apply("positive_lgamma", first)
     if operation == "not" and mapped(first, "not"):
         return first.operands[0]
     if operation == "log" and (log := _hidden_log(first)):
@@ -174,7 +178,8 @@ def read(source: Node, indices: Sequence[Index]) -> Node:
     tables = [node.value for node in nodes if isinstance(node, Data)]
     if len(tables) == len(nodes):
         axes = range(-source.ndim, 0)
-        if source.shape[:1] != (1,) and all(map(is_axis, tables, axes, source.shape)):
+        padded = isinstance(source, Data) and source.shape[:1] == (1,)
+        if not padded and all(map(is_axis, tables, axes, source.shape)):
             return source
         if isinstance(source, Data):
             return data(take(source.value, tables), given=source.given)
@@ -203,6 +208,8 @@ def shift_axes(node: Node, by: int) -> Node:
 
 
 def reshape(node: Node, old: Shape, new: Shape) -> Node:
+    if node.size == 1:
+        return shift_axes(node, 0)
     if [n for n in old if n != 1] == [n for n in new if n != 1]:
         return move_axes(node, dict(zip(varying_axes(old), varying_axes(new), strict=True)))
     positions = np.arange(math.prod(old), dtype=np.int32).reshape(new)

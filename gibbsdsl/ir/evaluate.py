@@ -10,13 +10,14 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from gibbsdsl.ir.gather import gather
 from gibbsdsl.ir.nodes import Call, Data, Function, Map, Node, Read, Sum, Tensor, Where, walk
 from gibbsdsl.ir.operations import OPERATIONS
 
 _FEW_SEGMENTS = 8
+_FOLDS, _FOLDED_SIZE = 8, 2**13
 
 
 class Scope:
@@ -76,7 +77,16 @@ class Scope:
                 factors = (jnp.squeeze(self(factor)) for factor in (left, right))
                 formula = "{},{}->{}".format(*names)
                 return jnp.einsum(formula, *factors, precision="highest").reshape(node.shape)
-        return jnp.sum(self(product), node.axes, node.dtype, keepdims=True)
+        values = self(product)
+        axis = node.axes[0]
+        if node.dtype.kind != "f" or product.size < _FOLDED_SIZE or values.shape[axis] < 8 * _FOLDS:
+            return jnp.sum(values, node.axes, node.dtype, keepdims=True)
+        # XLA adds floats one by one, but adds slices to each other in vectors.
+        *folds, rest = jnp.split(
+            values, values.shape[axis] // _FOLDS * np.arange(1, _FOLDS + 1), axis
+        )
+        folded = lax.optimization_barrier(sum(folds[1:], folds[0]))
+        return folded.sum(node.axes, keepdims=True) + rest.sum(node.axes, keepdims=True)
 
     def _segment_sum(self, node: Sum) -> Array:
         values, *indices = (a.ravel() for a in jnp.broadcast_arrays(*map(self, node.operands)))

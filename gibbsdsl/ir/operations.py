@@ -8,6 +8,8 @@ import numpy as np
 from jax import lax
 from scipy import special
 
+from gibbsdsl.ir.special import log_gamma
+
 
 class Operation(NamedTuple):
     jax: Callable[..., Any]
@@ -50,6 +52,7 @@ OPERATIONS: dict[str, Operation] = {
     "erf": Operation(lax.erf, special.erf, True),
     "erfc": Operation(lax.erfc, special.erfc),
     "lgamma": Operation(lax.lgamma, special.gammaln),
+    "positive_lgamma": Operation(log_gamma, special.gammaln),
     "is_finite": Operation(lax.is_finite, np.isfinite),
     "eq": Operation(jnp.equal, np.equal),
     "ne": Operation(jnp.not_equal, np.not_equal),

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from itertools import permutations
 
 import jax.numpy as jnp
 import numpy as np
@@ -12,6 +13,7 @@ from jax import Array
 
 from gibbsdsl.analysis.incidence import Term
 from gibbsdsl.analysis.structure import Structure
+from gibbsdsl.ir.bounds import bounds
 from gibbsdsl.ir.build import add_all, apply, read, total, total_into
 from gibbsdsl.ir.evaluate import Scope
 from gibbsdsl.ir.nodes import Data, Input, Node, Tensor, Where, data, placeholder, walk
@@ -21,8 +23,9 @@ from gibbsdsl.lowering.restriction import Restriction, this_colour
 from gibbsdsl.lowering.rows import Rows, stage_rows, term_rows
 from gibbsdsl.lowering.running_sums import RunningSum
 from gibbsdsl.lowering.stages import Stage
+from gibbsdsl.lowering.tabulation import Tabulation, tabulate
 from gibbsdsl.tracing.graph import KEY, Law
-from gibbsdsl.updates.base import Values, by_site
+from gibbsdsl.updates.base import Classes, Values, by_site
 
 
 class LocalGraph:
@@ -90,6 +93,11 @@ class LocalGraph:
     @cached_property
     def common_density(self) -> Node:
         return self._density(self._restriction(self.common))
+
+    @cached_property
+    def tabulation(self) -> Tabulation | None:
+        found = tabulate(self.common_density)
+        return None if found is None or found.classes.reads(self.common) else found
 
     @property
     def new_sums(self) -> list[Node]:
@@ -190,6 +198,17 @@ class LocalConditional:
         return self._evaluate(
             Tensor(graph.common_density, self.shape), dict(zip(graph.common, value, strict=True))
         )
+
+    def classes(self, values: Sequence[Sequence[np.ndarray]]) -> Classes | None:
+        graph, table = self._graph, self._graph.tabulation
+        if table is None:
+            return None
+        columns = [table.at(dict(zip(graph.common, value, strict=True))) for value in values]
+        spread = np.max(
+            [bounds(apply("sub", a, b))[1] for a, b in permutations(columns, 2)], initial=0
+        )
+        logits = [self._scope.tensor(Tensor(column, (table.count,))) for column in columns]
+        return Classes(self._scope.tensor(Tensor(table.classes, self.shape)), logits, float(spread))
 
     def at_sites(self, tensor: Tensor, key: Array | None = None) -> Array:
         return self._evaluate(self._graph.at_sites(tensor), {} if key is None else {KEY: key})

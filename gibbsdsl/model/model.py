@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 from gibbsdsl.errors import ModelError, suggestion
@@ -36,7 +37,7 @@ class Model:
     def declare(self, /, **variables: Any) -> None:
         """Declare variables by distributions or domains that read nothing."""
         for name, definition in variables.items():
-            self.variable(_constant(definition), name=name)
+            self.variable(partial(_identity, definition), name=name)
 
     def variable(
         self,
@@ -151,8 +152,8 @@ class Model:
         return "\n".join([f"Model {self.name!r}", *lines])
 
 
-def _constant(value: Any) -> Function:
-    return lambda: value
+def _identity(value: Any) -> Any:
+    return value
 
 
 def _dims(dims: Names) -> tuple[str, ...]:

@@ -13,6 +13,7 @@ from gibbsdsl.analysis.structure import Structure, analyse, block_terms
 from gibbsdsl.errors import ModelError, suggestion
 from gibbsdsl.families.spaces import Continuous, Finite
 from gibbsdsl.planning.plan import Plan, Step
+from gibbsdsl.planning.pooling import pooled
 from gibbsdsl.planning.requests import Gibbs, Metropolis, Request, Sites, Slice
 from gibbsdsl.planning.ties import tied_groups
 from gibbsdsl.tracing.graph import Graph, Latent, Law, UserSampler
@@ -26,8 +27,13 @@ _ENUMERATION_BUDGET = 2**20
 _MOST_STATES = 2**20
 
 
-def make_plan(graph: Graph, updates: Iterable[Request] | Request = ()) -> Plan:
+def make_plan(
+    graph: Graph, updates: Iterable[Request] | Request = (), weighted: Iterable[str] = ()
+) -> Plan:
+    """The plan's own graph has pooled any like variables that are not in `updates` or `weighted`."""
     requests = [updates] if isinstance(updates, Request | str) else list(updates)
+    named = [name for request in requests for name in getattr(request, "names", ())]
+    graph = pooled(graph, {*named, *weighted})
     planner = _Planner(graph)
     asked = [step for request in requests for step in planner.requested(request)]
     own = [s for s in graph.samplers if not _covered(asked).issuperset(s.latents)]

@@ -1,7 +1,6 @@
 """Philox 2x32-10 (Salmon, Moraes, Dror and Shaw 2011): random bits as a function of an address."""
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
@@ -13,15 +12,18 @@ _KEY_STEP = 0x9E3779B9
 def philox(key: Array, first: Array, second: Array) -> tuple[Array, Array]:
     """Two random words for the counter (`first`, `second`). Everything is `uint32`."""
     # One 64-bit product gives both halves, and XLA vectorises it twice as well as `mulhi`.
-    wide = jax.dtypes.canonicalize_dtype(np.uint64) == np.uint64
-    lane = np.uint64 if wide else np.uint32
-    key, first, second = (word.astype(lane) for word in (key, first, second))
-    for turn in range(10):
-        if wide:
-            low = (first & lane(0xFFFFFFFF)) * lane(_MULTIPLIER)
-            high = low >> lane(32)
-        else:
-            low = first * lane(_MULTIPLIER)
-            high = lax.mulhi(first, jnp.full_like(first, _MULTIPLIER))
-        first, second = high ^ (key + lane(turn * _KEY_STEP % 2**32)) ^ second, low
-    return first.astype(np.uint32), second.astype(np.uint32)
+    with jax.enable_x64(True):
+        key, first, second = (word.astype(np.uint64) for word in (key, first, second))
+        for turn in range(10):
+            product = (first & np.uint64(0xFFFFFFFF)) * np.uint64(_MULTIPLIER)
+            round_key = key + np.uint64(turn * _KEY_STEP % 2**32)
+            first, second = (product >> np.uint64(32)) ^ round_key ^ second, product
+        return first.astype(np.uint32), second.astype(np.uint32)
+
+
+@jax.jit
+def packed(first: Array, second: Array) -> Array:
+    """Both words along a last axis. A plain stack would make XLA work each hash out twice."""
+    with jax.enable_x64(True):
+        both = (first.astype(np.uint64) << np.uint64(32)) | second.astype(np.uint64)
+        return lax.bitcast_convert_type(lax.optimization_barrier(both), np.uint32)

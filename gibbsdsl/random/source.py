@@ -5,15 +5,18 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import reduce
+from itertools import accumulate
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from gibbsdsl.random.philox import philox
+from gibbsdsl.ir.special import polynomial
+from gibbsdsl.random.philox import packed, philox
 
+COMMON = 1e-6
 _BRANCHES = 64
 _SINE = [(-1) ** k * (math.pi / 2) ** (2 * k + 1) / math.factorial(2 * k + 1) for k in range(11)]
 
@@ -67,10 +70,8 @@ class Source:
         radius, angle = lax.optimization_barrier(self.uniform((2, *shape)))
         # A quarter wave of the sine is a short polynomial; XLA's own sine is four times slower.
         turn = 2 * angle - 1
-        series: Any = _SINE[-1]
-        for coefficient in _SINE[-2::-1]:
-            series = series * (turn * turn) + coefficient
-        return lax.optimization_barrier(jnp.sqrt(-2 * jnp.log(radius)) * (turn * series))
+        sine = turn * polynomial(_SINE, turn * turn)
+        return lax.optimization_barrier(jnp.sqrt(-2 * jnp.log(radius)) * sine)
 
     def integer(self, count: int, shape: Sequence[int] = ()) -> Array:
         """Uniform on 0, ..., `count` - 1."""
@@ -92,19 +93,45 @@ class Source:
             # Rounding in a parallel sum must not give a forbidden value a sliver of probability.
             running = jnp.where(weights > 0, jnp.cumsum(weights, 0), 0)
             return jnp.argmax(running > uniform * running.max(0), 0).astype(np.int32)
-        logits = [_forbid_nan(logit) for logit in logits]
         if len(logits) == 2:
-            return (uniform * (1 + jnp.exp(logits[0] - logits[1])) < 1).astype(np.int32)
-        logits = lax.optimization_barrier(logits)
-        top = logits[0]
-        for logit in logits[1:]:
-            top = jnp.maximum(top, logit)
-        sums = [jnp.exp(logits[0] - top)]
-        for logit in logits[1:]:
-            sums.append(sums[-1] + jnp.exp(logit - top))
-        threshold = uniform * sums[-1]
-        passed = ((partial <= threshold).astype(np.int32) for partial in sums[:-1])
-        return sum(passed, jnp.zeros(uniform.shape, np.int32))
+            odds = jnp.exp(_forbid_nan(logits[0]) - _forbid_nan(logits[1]))
+            return (uniform * (1 + odds) < 1).astype(np.int32)
+        sums = _running_weights(lax.optimization_barrier(logits))
+        return _count([partial <= uniform * sums[-1] for partial in sums[:-1]], uniform.shape)
+
+    def choose_by_class(self, logits: list[Array], classes: Array, common: bool) -> Array:
+        """`choose`, where each element takes its logits from row `classes` of these tables.
+
+        `common` promises that every probability exceeds `COMMON`, so that 32 random bits will do.
+        """
+        sums = _running_weights(logits)
+        thresholds = [partial / sums[-1] for partial in sums[:-1]]
+        if common:
+            thresholds = [(threshold * 2.0**32).astype(np.uint32) for threshold in thresholds]
+        # Apart from the look-up, which cannot be vectorised, each of these can be.
+        chance = self._words(classes.shape) if common else self.uniform(classes.shape)
+        thresholds, classes, chance = lax.optimization_barrier((thresholds, classes, chance))
+        rows = (
+            t.at[classes].get(mode="promise_in_bounds", wrap_negative_indices=False)
+            for t in thresholds
+        )
+        return _count([row <= chance for row in rows], classes.shape)
+
+    def _words(self, shape: Sequence[int]) -> Array:
+        """32 random bits for each element, from half as many hashes."""
+        count = math.prod(shape)
+        high, low = self._hash(lax.iota(np.uint32, -(-count // 2)))
+        return packed(high, low).ravel()[:count].reshape(shape)
+
+
+def _running_weights(logits: list[Array]) -> list[Array]:
+    logits = [_forbid_nan(logit) for logit in logits]
+    top = reduce(jnp.maximum, logits)
+    return list(accumulate(jnp.exp(logit - top) for logit in logits))
+
+
+def _count(flags: list[Array], shape: Sequence[int]) -> Array:
+    return sum((flag.astype(np.int32) for flag in flags), jnp.zeros(shape, np.int32))
 
 
 def _forbid_nan(logits: Array) -> Array:

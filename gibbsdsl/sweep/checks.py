@@ -245,13 +245,17 @@ def _symmetry(
         forbidden = invalid | (real & ~jnp.isfinite(start)).any()
         return jnp.where(resolved[..., None], jnp.sign(jnp.concatenate(changes, -1)), 0), forbidden
 
+    replicas = int(np.clip(_WORK // (view.cost + probe.cost + 100), 8, 8192))
+    batch = int(np.clip(4096 // (view.cost + probe.cost), 1, 256))
+
     def add(turn: Array, sums: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        found, forbidden = signs(turn)
-        return sums[0] + found, sums[1] + jnp.abs(found), sums[2] | forbidden
+        found, forbidden = jax.vmap(signs)(turn * batch + jnp.arange(batch))
+        return sums[0] + found.sum(0), sums[1] + jnp.abs(found).sum(0), sums[2] | forbidden.any()
 
     blank = jnp.zeros((*pool.shape[1:-1], pool.shape[-1] + 1))
-    replicas = int(np.clip(_WORK // (view.cost + probe.cost + 100), 8, 8192))
-    net, moves, outside = lax.fori_loop(0, replicas, add, (blank, blank, jnp.asarray(False)))
+    net, moves, outside = lax.fori_loop(
+        0, replicas // batch, add, (blank, blank, jnp.asarray(False))
+    )
     net, moves = (
         jnp.concatenate([a.ravel(), a.reshape(-1, a.shape[-1]).sum(0)]) for a in (net, moves)
     )

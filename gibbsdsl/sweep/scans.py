@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +16,12 @@ from gibbsdsl.planning.plan import Plan
 class Scan:
     steps: int | None = None
     """How many colours one sweep visits. By default, as many as the plan has."""
+
+    @property
+    def weighted(self) -> Iterable[str]:
+        """The variables that it gives weights to."""
+        weights = getattr(self, "weights", None)
+        return weights if isinstance(weights, Mapping) else ()
 
     def __post_init__(self) -> None:
         if self.steps is not None and not (

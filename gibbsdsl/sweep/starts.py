@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -11,7 +11,8 @@ from jax import Array, lax
 
 from gibbsdsl.families.spaces import Continuous, Finite, Integer, Jumping
 from gibbsdsl.ir.evaluate import Scope
-from gibbsdsl.ir.nodes import Node
+from gibbsdsl.ir.nodes import Node, Tensor, data
+from gibbsdsl.ir.stacking import stack_alike
 from gibbsdsl.random.source import Source
 from gibbsdsl.tracing.graph import Graph, Latent
 from gibbsdsl.updates.base import per_site
@@ -45,11 +46,23 @@ class Start(NamedTuple):
 
 def assess(graph: Graph, values: dict[str, Array], holds: dict[str, Array]) -> Start:
     scope = graph.scope(values)
-    terms = [scope(factor.terms.node) for factor in graph.factors]
-    totals = [jnp.where((part == -jnp.inf).any(), -jnp.inf, part.sum()) for part in terms]
-    indices = [scope(use.index) for use in graph.index_uses]
-    ranges = jnp.array([[index.min(), index.max()] for index in indices], float)
-    return Start(values, holds, jnp.array(totals, float), ranges.reshape(-1, 2))
+    terms = _each(scope, [factor.terms.node for factor in graph.factors], _total)
+    ranges = [
+        _each(scope, [use.index for use in graph.index_uses], end) for end in (jnp.min, jnp.max)
+    ]
+    return Start(values, holds, terms, jnp.stack(ranges, -1))
+
+
+def _total(terms: Array, axis: int) -> Array:
+    return jnp.where((terms == -jnp.inf).any(axis), -jnp.inf, terms.sum(axis))
+
+
+def _each(scope: Scope, nodes: Sequence[Node], reduce: Callable[[Array, int], Array]) -> Array:
+    """One number for each of `nodes`."""
+    stacks = stack_alike([node if node.size else data(0.0, node.dtype) for node in nodes])
+    rows = (scope.tensor(Tensor(s.node, s.shape)).reshape(len(s.members), -1) for s in stacks)
+    found = jnp.concatenate([jnp.zeros(0), *(reduce(row, 1).astype(float) for row in rows)])
+    return found[np.argsort(np.array([m for stack in stacks for m in stack.members], int))]
 
 
 def find_start(graph: Graph, source: Source, given: Mapping[str, Array], spread: Spread) -> Start:

@@ -131,7 +131,7 @@ class _Builder:
             known = self.namespace.known[name] = _fixed(name, known, shape)
         elif 0 in shape:
             known = np.zeros(shape)
-        if known is None or np.isnan(known).all() and known.size:
+        if known is None or (np.isnan(known).all() and known.size):
             value = latents.decoded(self._add_latent(name, name, definition, shape, None))
         elif np.isnan(known).any():
             latent = self._add_latent(name, name, definition, shape, np.isnan(known))
@@ -222,7 +222,10 @@ class _Builder:
         node, _ = self.traced(declaration)(finish, as_argument(latents.filled(known)))
         batch = known.shape[: known.ndim - definition.event_rank]
         if isinstance(node, Data) and known.size:
-            outside = ~node.value & ~np.isnan(known).reshape(*batch, -1).any(-1)
+            missing, infinite = (
+                test(known).reshape(*batch, -1).any(-1) for test in (np.isnan, np.isinf)
+            )
+            outside = (~node.value | (infinite & ("Censored" not in definition.form))) & ~missing
             if outside.any():
                 what = "data" if declaration.kind == "observed" else "fixed value of"
                 raise ModelError(

@@ -15,6 +15,7 @@ from gibbsdsl.families.table import Draw
 from gibbsdsl.ir.build import add_all, total
 from gibbsdsl.ir.evaluate import Scope
 from gibbsdsl.ir.nodes import Input, Node, Shape, Tensor, data, placeholder
+from gibbsdsl.ir.stacking import stack_alike
 from gibbsdsl.model.declarations import Declaration
 
 KEY = placeholder("key", (2,), np.uint32)
@@ -65,6 +66,8 @@ class IndexUse(NamedTuple):
     origin: str
     index: Node
     most: int
+    inside: str = ""
+    """For indices inside a loop or branch, its name. `index` is then 1 if any is out of range."""
 
 
 @dataclass(frozen=True)
@@ -90,6 +93,15 @@ class UserSampler:
     log_hastings: Tensor | None = None
     reads_itself: bool = False
 
+    @property
+    def inputs(self) -> set[Node]:
+        tensors = [
+            *self.draws,
+            *(t for law in self.laws for t in (law.log_density, *law.arguments)),
+        ]
+        tensors += [self.log_hastings] if self.log_hastings else []
+        return {leaf for tensor in tensors for leaf in tensor.node.inputs}
+
 
 @dataclass
 class Graph:
@@ -101,6 +113,8 @@ class Graph:
     recorded: list[str] = field(default_factory=list)
     by_name: dict[str, Latent] = field(default_factory=dict)
     """The latent behind each name by which a user may ask for an update or give a start."""
+    slots: dict[str, int] = field(default_factory=dict)
+    """For a name whose latent is a pool of like variables, its place along the first axis."""
     samplers: list[UserSampler] = field(default_factory=list)
     unused_samplers: dict[str, str] = field(default_factory=dict)
     index_uses: list[IndexUse] = field(default_factory=list)
@@ -110,7 +124,8 @@ class Graph:
 
     def log_density(self) -> Node:
         zero = data(0, jnp.result_type(float))
-        return add_all([zero, *(total(*factor.terms) for factor in self.factors)])
+        stacks = stack_alike([total(*factor.terms) for factor in self.factors])
+        return add_all([zero, *(total(stack.node, stack.shape) for stack in stacks)])
 
     def scope(self, values: Mapping[str, Any]) -> Scope:
         """A scope in which each latent has the stored value of its name."""

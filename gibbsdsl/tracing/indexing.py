@@ -32,10 +32,6 @@ class Indexer:
     def gather(self, inputs: Sequence[Tensor], params: Any, shapes: list[Shape]) -> list[Node]:
         (x, indices), numbers, mode = inputs, params["dimension_numbers"], params["mode"]
         filler = params["fill_value"]
-        # `jnp.take` fills with NaN or an extreme integer; any other filler was asked for.
-        asked = (
-            mode == GatherScatterMode.FILL_OR_DROP and filler is not None and abs(filler) < 2**7 - 1
-        )
         index, inside = self._locate(
             x.shape,
             indices,
@@ -44,7 +40,7 @@ class Indexer:
             dict(
                 zip(numbers.operand_batching_dims, numbers.start_indices_batching_dims, strict=True)
             ),
-            mode != GatherScatterMode.CLIP and not (asked and x.node.dtype != bool),
+            mode != GatherScatterMode.CLIP and not is_chosen_filler(filler),
         )
         node = read(x.node, index)
         fills = mode == GatherScatterMode.FILL_OR_DROP and filler is not None
@@ -161,6 +157,13 @@ class Indexer:
             "would count from the end. Indices start at 0; name a column of ids in `coords` to "
             "have it coded, and write a wrap-around as `index % n`."
         )
+
+
+def is_chosen_filler(filler: Any) -> bool:
+    """Whether a gather's fill value was asked for. `jnp.take`'s own is NaN, True or extreme."""
+    return (
+        filler is not None and filler is not True and (abs(filler) < 127 or abs(filler) == np.inf)
+    )
 
 
 def out_of_range(origin: str, index: int, most: int) -> str:

@@ -9,13 +9,16 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import Literal
+from jax.experimental import checkify
+from jax.extend.core import Literal, jaxprs_in_params
+from jax.lax import GatherScatterMode
 
-from gibbsdsl.ir.build import apply, call, convert, shift_axes, times_log, total
+from gibbsdsl.ir.build import apply, call, convert, reshape, shift_axes, times_log, total
 from gibbsdsl.ir.nodes import Data, Function, Node, Shape, Tensor, data
 from gibbsdsl.ir.operations import OPERATIONS
 from gibbsdsl.ir.tables import grid
-from gibbsdsl.tracing.indexing import Indexer
+from gibbsdsl.tracing.graph import IndexUse
+from gibbsdsl.tracing.indexing import Indexer, is_chosen_filler
 from gibbsdsl.tracing.rearranging import REARRANGEMENTS, place
 
 _INLINED = {
@@ -28,9 +31,35 @@ _INLINED = {
 }
 _IDENTITIES = frozenset({"copy", "copy_p", "stop_gradient", "optimization_barrier", "device_put"})
 _ELEMENTWISE = frozenset(
-    "acos acosh asin asinh atan atan2 atanh bessel_i0e bessel_i1e cbrt cosh digamma erf_inv exp2 "
-    "igamma igammac nextafter polygamma population_count regularized_incomplete_beta round "
-    "shift_left shift_right_arithmetic shift_right_logical sinh tan zeta".split()
+    [
+        "acos",
+        "acosh",
+        "asin",
+        "asinh",
+        "atan",
+        "atan2",
+        "atanh",
+        "bessel_i0e",
+        "bessel_i1e",
+        "cbrt",
+        "cosh",
+        "digamma",
+        "erf_inv",
+        "exp2",
+        "igamma",
+        "igammac",
+        "nextafter",
+        "polygamma",
+        "population_count",
+        "regularized_incomplete_beta",
+        "round",
+        "shift_left",
+        "shift_right_arithmetic",
+        "shift_right_logical",
+        "sinh",
+        "tan",
+        "zeta",
+    ]
 )
 _ALONG_AXES = {
     **dict.fromkeys(["reduce_max", "reduce_min", "reduce_prod", "argmax", "argmin"], "axes"),
@@ -47,6 +76,7 @@ _LOG_FUNCTIONS: dict[str, Callable[[Node, Node], Node]] = {
     "xlogy": lambda x, y: times_log(x, apply("log", y)),
     "xlog1py": lambda x, y: times_log(x, apply("log1p", y)),
 }
+_CONTROL_FLOW = frozenset({"scan", "while", "cond"})
 _USERS_INDEXING = frozenset({"_take", "take_along_axis"})
 
 
@@ -183,7 +213,24 @@ class Reader:
             if name in self._rules
             else _map(name, params, operands, dtypes[0])
         )
+        if name in _CONTROL_FLOW and self.indexer.checking and _indexes(equation):
+            self._watch(equation, inputs)
         return nodes or _call(equation, inputs)
+
+    def _watch(self, equation: Any, inputs: list[Tensor]) -> None:
+        """Have the indices inside a loop or branch checked whenever the model is probed."""
+
+        def strays(*arrays: Any) -> list[Any]:
+            error, _ = checkify.checkify(partial(_bind, equation, {}), checkify.index_checks)(
+                *arrays
+            )
+            flags = [leaf.any() for leaf in jax.tree.leaves(error) if jnp.result_type(leaf) == bool]
+            return [jnp.any(jnp.array(flags, bool)).astype(np.int32)]
+
+        shapes = tuple(x.shape for x in inputs)
+        function = Function("index check", strays, object(), shapes, (((), np.dtype(np.int32)),))
+        (flag,) = call(function, [x.node for x in inputs])
+        self.indexer.uses.append(IndexUse(self.indexer.origin, flag, 0, equation.primitive.name))
 
     def _inline(self, equation: Any, jaxpr: Any, inputs: list[Tensor]) -> Sequence[Node]:
         name, operands = _library_name(jaxpr), [x.node for x in inputs]
@@ -207,6 +254,20 @@ class Reader:
         results = self.read(jaxpr, inputs)
         self.indexer.checking = checking
         return [result.node for result in results]
+
+
+def _indexes(equation: Any) -> bool:
+    """Whether the bodies of a loop or branch index arrays, all of them without asking to clip."""
+    modes, bodies = set(), list(jaxprs_in_params(equation.params))
+    for body in bodies:
+        for inner in body.eqns:
+            if inner.primitive.name.startswith(("gather", "scatter", "dynamic_")):
+                asked = inner.params.get("mode") == GatherScatterMode.CLIP or is_chosen_filler(
+                    inner.params.get("fill_value")
+                )
+                modes.add(asked or _library_name(body) not in (None, *_USERS_INDEXING))
+            bodies += jaxprs_in_params(inner.params)
+    return modes == {False}
 
 
 def _dtype(var: Any) -> np.dtype:
@@ -250,12 +311,14 @@ def _reduce_sum(inputs: Sequence[Tensor], params: Any, _: list[Shape]) -> list[N
 
 
 def _reduce_truth(
-    every: bool, inputs: Sequence[Tensor], params: Any, _: list[Shape]
+    every: bool, inputs: Sequence[Tensor], params: Any, shapes: list[Shape]
 ) -> list[Node] | None:
     """`all` and `any` as counts, so that a guard on all elements splits into one on each."""
     node, shape = inputs[0]
     if node.dtype != bool:
         return None
+    if all(shape[axis] == 1 for axis in params["axes"]):
+        return [reshape(node, shape, shapes[0])]
     count = _drop(convert(apply("not", node) if every else node, np.int32), shape, params["axes"])
     none = apply("eq", count, 0)
     return [none if every else apply("not", none)]

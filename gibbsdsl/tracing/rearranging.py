@@ -9,6 +9,7 @@ import numpy as np
 
 from gibbsdsl.ir.build import Index, apply, as_index, move_axes, read, reshape
 from gibbsdsl.ir.nodes import Data, Node, Read, Shape, Tensor, data
+from gibbsdsl.ir.stacking import stack_alike
 from gibbsdsl.ir.tables import along, grid
 
 Rule = Callable[[Sequence[Tensor], Any, list[Shape]], list[Node] | None]
@@ -100,7 +101,17 @@ def concatenate(parts: Sequence[Tensor], axis: int, shape: Shape) -> Node | None
     if (joined := _one_read(parts, axis)) is not None:
         return joined
     if len(parts) > _MOST_PARTS:
-        return None
+        stack, *others = stack_alike([part.node for part in parts])
+        if others or len({part.shape for part in parts}) > 1:
+            return None
+        member, within = np.divmod(np.arange(shape[axis]), parts[0].shape[axis])
+        index = [
+            along(within, a - len(shape)) if a == axis else own for a, own in enumerate(grid(shape))
+        ]
+        return read(
+            stack.node,
+            [along(member, axis - len(shape)), *index[len(shape) - parts[0].node.ndim :]],
+        )
     node, start = None, 0
     for part in parts:
         position = np.arange(shape[axis]) - start

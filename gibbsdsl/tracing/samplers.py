@@ -14,7 +14,6 @@ import numpyro.distributions as dist
 from jax import Array
 
 from gibbsdsl.errors import ModelError, suggestion
-from gibbsdsl.families import spaces
 from gibbsdsl.families.density import Unwrapped, log_terms, unwrap
 from gibbsdsl.families.table import family_of
 from gibbsdsl.ir.build import reshape, substitute

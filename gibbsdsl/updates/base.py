@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple, Protocol
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from gibbsdsl.analysis.block import Block
@@ -15,6 +16,14 @@ from gibbsdsl.tracing.graph import Law
 
 Values = tuple[Array, ...]
 """The stored values of some sites: for each latent of a block, an array that starts with theirs."""
+
+
+class Classes(NamedTuple):
+    of_sites: Array
+    logits: list[Array]
+    """For each value, its log-density in each class."""
+    spread: float
+    """The most by which the log-densities of two values can differ, or NaN."""
 
 
 class Conditional(Protocol):
@@ -33,6 +42,9 @@ class Conditional(Protocol):
 
     def log_density_at(self, value: Values) -> Array:
         """The same with every site at one value. Where forbidden it is -inf or NaN."""
+
+    def classes(self, values: Sequence[Sequence[np.ndarray]]) -> Classes | None:
+        """The same for each of `values`, by class of site, if many sites share few distinct conditionals."""
 
     def at_sites(self, tensor: Tensor, key: Array | None = None) -> Array:
         """The current value of a tensor whose leading axes are the block's, at these sites."""

@@ -7,12 +7,12 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import lax
 
 from gibbsdsl.analysis.block import Block
 from gibbsdsl.families.spaces import Finite
-from gibbsdsl.random.source import Source
-from gibbsdsl.updates.base import Clock, Conditional, Move, Update, Values
+from gibbsdsl.random.source import COMMON, Source
+from gibbsdsl.updates.base import Clock, Conditional, Move, Update
 
 _MOST_UNROLLED = 4
 _BATCH_SIZE = 2**16
@@ -28,7 +28,7 @@ def log_states(block: Block) -> float:
     )
 
 
-def _values(block: Block, state: Array) -> Values:
+def _values(block: Block, state: Any) -> tuple[Any, ...]:
     """The codes of the `state`-th value of a site: the digits of that number."""
     values, place = [], 1
     for latent in block.latents:
@@ -51,16 +51,22 @@ class Enumeration(Update):
     def step(self, conditional: Conditional, source: Source, tuning: Any, clock: Clock) -> Move:
         block = conditional.block
         count = round(math.exp(log_states(block)))
-
-        def logit(state: Array) -> Array:
-            return conditional.log_density_at(_values(block, state))
-
-        logits: Array | list[Array]
-        if count <= _MOST_UNROLLED:
-            logits = [logit(jnp.int32(state)) for state in range(count)]
-        else:
+        if count > _MOST_UNROLLED:
             batch = min(count, max(_BATCH_SIZE // conditional.width, 1))
             # Equal batches compile once; the states past the end repeat the last.
             states = jnp.minimum(jnp.arange(-(-count // batch) * batch, dtype=np.int32), count - 1)
-            logits = lax.map(logit, states, batch_size=batch if batch > 1 else None)[:count]
-        return Move(_values(block, source.choose(logits)))
+            logits = lax.map(
+                lambda state: conditional.log_density_at(_values(block, state)),
+                states,
+                batch_size=batch if batch > 1 else None,
+            )
+            return Move(_values(block, source.choose(logits[:count])))
+        values = [_values(block, np.array(state, np.int32)) for state in range(count)]
+        if (classes := conditional.classes(values)) is None:
+            return Move(
+                _values(block, source.choose(list(map(conditional.log_density_at, values))))
+            )
+        common = classes.spread + math.log(count) < -math.log(COMMON)
+        return Move(
+            _values(block, source.choose_by_class(classes.logits, classes.of_sites, common))
+        )

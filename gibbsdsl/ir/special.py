@@ -1,0 +1,35 @@
+"""Special functions in plain arithmetic.
+
+XLA compiles a small loop to one kernel, many times faster, only if it calls no library routine.
+"""
+
+import math
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+# B_2k / (2k (2k - 1)), where B are the Bernoulli numbers.
+_STIRLING = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156)
+_SHIFT = 8
+
+
+def polynomial(coefficients: Sequence[float], x: Array) -> Array:
+    """The sum of `coefficients[k]` x^k."""
+    total = jnp.full_like(x, coefficients[-1])
+    for coefficient in coefficients[-2::-1]:
+        total = total * x + coefficient
+    return total
+
+
+@jax.jit
+def log_gamma(x: Array) -> Array:
+    """log Gamma(x) for x >= 0: Stirling's series, after Gamma(x + 1) = x Gamma(x) for small x."""
+    small = x < _SHIFT
+    z = jnp.where(small, x + _SHIFT, x)
+    rising = math.prod((x + k for k in range(1, _SHIFT)), start=x)
+    inverse = 1 / z
+    series = polynomial(_STIRLING, inverse * inverse) * inverse
+    stirling = (z - 0.5) * (jnp.log(z) - 1) + (math.log(2 * math.pi) - 1) / 2 + series
+    return stirling - jnp.log(jnp.where(small, rising, 1))
