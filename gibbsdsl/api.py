@@ -17,10 +17,11 @@ from gibbsdsl.diagnostics.results import as_tree, check_names
 from gibbsdsl.engine import continuation
 from gibbsdsl.engine.chains import Advance, Group, group_width
 from gibbsdsl.engine.embedding import Sampler, embed
+from gibbsdsl.engine.inits import read_init, share_a_start
 from gibbsdsl.engine.programs import find_device
 from gibbsdsl.engine.recording import Recorder, Selection
 from gibbsdsl.engine.runner import Runner, Schedule, gathered, thread_count
-from gibbsdsl.engine.starting import Starter, read_init
+from gibbsdsl.engine.starting import Starter
 from gibbsdsl.errors import ConvergenceWarning, ModelError
 from gibbsdsl.model.model import Model
 from gibbsdsl.planning.plan import Plan
@@ -92,7 +93,8 @@ def sample(
     schedule = Schedule(earlier.sweep if earlier else 0, warmup, draws, thin)
     if schedule.end >= 2**31:
         raise ModelError(
-            f"A chain can make at most {2**31 - 1:,} sweeps, but this run needs {schedule.end:,}. Use more chains."
+            f"A chain can make at most {2**31 - 1:,} sweeps, but this run needs {schedule.end:,}. "
+            "Use more chains."
         )
     precision, device, words = _precision(dtype), find_device(device), seed_words(seed)
 
@@ -108,7 +110,7 @@ def sample(
             Recorder(kernel, selection), group_width(kernel, chains, device.platform), device
         )
         starter = Starter(kernel.plan, words, given, device)
-        starts = starter.starts(earlier and earlier.values(graph))
+        starts = starter.starts(earlier.values(graph) if earlier else None)
         groups = advance.groups(starts)
         if earlier and (restored := _restored(earlier, kernel, groups)):
             groups, schedule = restored, Schedule(earlier.sweep, 0, draws, thin)
@@ -122,15 +124,12 @@ def sample(
         warnings.warn(
             f"Sampling was interrupted: each chain has {run.draws} of {draws} draws.", stacklevel=2
         )
-    shared = any(
-        all(np.array_equal(value, other[name]) for other in given)
-        for name, value in given[0].items()
-    )
-    dispersed = chains > 1 and not shared
-    if found := problems(graph, run, dispersed):
+    if found := problems(graph, run, not share_a_start(given)):
         warnings.warn(
-            f"The chains have not converged: {'; '.join(found[:8])}{'; and more' * (len(found) > 8)}. Run longer with "
-            "more `warmup` and `draws` or a larger `thin`, or move variables that are tied together in one update.",
+            "The chains have not converged: "
+            f"{'; '.join(found[:8])}{'; and more' * (len(found) > 8)}. Run longer with more "
+            "`warmup` and `draws` or a larger `thin`, or move variables that are tied together "
+            "in one update.",
             ConvergenceWarning,
             stacklevel=2,
         )

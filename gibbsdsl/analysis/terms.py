@@ -44,7 +44,7 @@ class _Piece(NamedTuple):
 
 def split(factors: Iterable[Tensor], leaves: Collection[Node]) -> list[Node]:
     """Nodes whose elements add up to `factors`, but for terms that read none of `leaves`."""
-    terms = []
+    terms: list[Node] = []
     for node, shape in factors:
         if not node.reads(leaves) or 0 in shape:
             continue

@@ -9,7 +9,7 @@ import sys
 import tempfile
 import traceback
 import warnings
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -140,7 +140,8 @@ def _print_summary(draws: xr.DataTree) -> None:
     import arviz as az  # Slow to import, and needed only here.
 
     posterior = draws["posterior"].to_dataset()
-    shown, rows = [], 0
+    shown: list[Hashable] = []
+    rows = 0
     for name, array in posterior.items():
         size = array.size // max(array.sizes["chain"] * array.sizes["draw"], 1)
         if size and rows + size <= _SUMMARY_ROWS:
@@ -148,6 +149,7 @@ def _print_summary(draws: xr.DataTree) -> None:
     if shown:
         with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
             print(az.summary(posterior[shown]))
-    left = [str(name) for name in (*posterior, *draws.get("summary", ())) if name not in shown]
+    summaries = draws["summary"].to_dataset() if "summary" in draws else ()
+    left = [str(name) for name in (*posterior, *summaries) if name not in shown]
     if left:
         print(f"Not shown: {', '.join(left[:10])}{', ...' * (len(left) > 10)}")

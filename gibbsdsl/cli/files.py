@@ -82,7 +82,8 @@ def _table(text: str, wanted: Collection[str], labels: Collection[str]) -> dict[
         if any(cells):
             if len(cells) < len(names) or any(cells[len(names) :]):
                 raise ValueError(
-                    f"line {number} has {len(cells)} fields, but the header has {len(names)}: {delimiter.join(cells)!r}."
+                    f"line {number} has {len(cells)} fields, but the header has {len(names)}: "
+                    f"{delimiter.join(cells)!r}."
                 )
             rows.append((number, cells))
     if not rows:
@@ -100,7 +101,7 @@ def _table(text: str, wanted: Collection[str], labels: Collection[str]) -> dict[
 
 
 def _split(text: str, delimiter: str, wanted: Collection[str]) -> tuple[str, list[str], list[Line]]:
-    """The header, which is the early line that names most of what is wanted, and the lines after it."""
+    """The header (the early line that names most of what is wanted) and the lines after it."""
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
     lines = [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader] or [(1, [])]
     scores = [
@@ -122,8 +123,9 @@ def _numbers(name: str, cells: Sequence[str], lines: Sequence[int], delimiter: s
     # 1,234 is a thousand or so in some countries, and so is 1.234 where tables use semicolons.
     if marked and (commas or delimiter == ";") and all(map(_GROUPED.fullmatch, marked)):
         raise ValueError(
-            f"line {lines[cells.index(marked[0])]}: {marked[0]!r} in {name!r} could be a decimal or have a thousands "
-            "separator. Save the table with commas between fields, decimal points and no such separators."
+            f"line {lines[cells.index(marked[0])]}: {marked[0]!r} in {name!r} could be a decimal "
+            "or have a thousands separator. Save the table with commas between fields, decimal "
+            "points and no such separators."
         )
     values: list[Any] = []
     for line, cell in zip(lines, cells, strict=True):
@@ -139,7 +141,8 @@ def _numbers(name: str, cells: Sequence[str], lines: Sequence[int], delimiter: s
                 )
         except ValueError:
             raise ValueError(
-                f"line {line}: {cell!r} in {name!r} is not a plain number. Write one decimal mark throughout, and NA for "
-                f"a missing value; for a column of labels, pass --coords {name}."
+                f"line {line}: {cell!r} in {name!r} is not a plain number. Write one decimal mark "
+                "throughout, and NA for a missing value; for a column of labels, pass --coords "
+                f"{name}."
             ) from None
     return values

@@ -26,8 +26,8 @@ def check_names(graph: Graph, names: list[str]) -> None:
     for name in names:
         if name in dims or name in ("chain", "draw") or "/" in name:
             raise ModelError(
-                f"The variable {name!r} cannot have that name in ArviZ, which takes it for a dimension or a path. "
-                "Rename the variable or the dimension."
+                f"The variable {name!r} cannot have that name in ArviZ, which takes it for a "
+                "dimension or a path. Rename the variable or the dimension."
             )
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -69,6 +70,10 @@ def batched(function: Callable[..., Any], width: int) -> Callable[..., Any]:
     return alone
 
 
+def _put(turn: Array, buffer: Array, row: Array) -> Array:
+    return lax.dynamic_update_index_in_dim(buffer, row, turn, 0, allow_negative_indices=False)
+
+
 class Advance:
     """The compiled loop. Its lengths are arguments, so one compilation serves the whole run."""
 
@@ -101,7 +106,10 @@ class Advance:
             groups.append(
                 self.begin(
                     chains,
-                    {name: np.stack([starts[c][name] for c in chains]) for name in starts[0]},
+                    {
+                        name: np.stack([starts[c][name] for c in chains.tolist()])
+                        for name in starts[0]
+                    },
                 )
             )
         return groups
@@ -115,12 +123,10 @@ class Advance:
         def sweep(number: Array, state: State) -> State:
             clock = Clock(number, number < leg.warmup)
             one = lambda words, state: self.kernel.sweep(state, Source(words)[number], clock)  # noqa: E731
-            return batched(one, self.width)(words, state)  # type: ignore[no-any-return]
+            return batched(one, self.width)(words, state)
 
         def record(state: State, moments: dict[str, Moments], count: Array) -> Any:
-            return batched(lambda *own: self.recorder.record(*own, count), self.width)(
-                state, moments
-            )
+            return batched(partial(self.recorder.record, count=count), self.width)(state, moments)
 
         def draw(turn: Array, carry: tuple[State, dict[str, Moments], Record]) -> Any:
             state, moments, buffers = carry
@@ -131,10 +137,7 @@ class Advance:
             state, moments, found = record(
                 state, moments, (leg.summarised + turn + 1).astype(float)
             )
-            put = lambda buffer, row: lax.dynamic_update_index_in_dim(
-                buffer, row, turn, 0, allow_negative_indices=False
-            )
-            return state, moments, jax.tree.map(put, buffers, found)
+            return state, moments, jax.tree.map(partial(_put, turn), buffers, found)
 
         rows = jax.eval_shape(record, group.state, group.moments, jnp.ones(()))[2]
         buffers = jax.tree.map(lambda row: jnp.zeros((self.capacity, *row.shape), row.dtype), rows)

@@ -37,7 +37,10 @@ def _arrays(kernel: Kernel, state: State) -> dict[str, Any]:
 
 
 def _space_words(space: Space) -> str:
-    return f"{type(space).__name__} {getattr(space, 'values', getattr(space, 'name', getattr(space, 'sign', '')))}"
+    details = (
+        getattr(space, field) for field in ("values", "name", "sign") if hasattr(space, field)
+    )
+    return " ".join([type(space).__name__, *map(str, details)])
 
 
 def save(kernel: Kernel, state: State, seed: int, sweep: int) -> xr.Dataset:
@@ -79,8 +82,8 @@ class Continuation:
                 or array.attrs["space"] != _space_words(latent.space)
             ):
                 raise ModelError(
-                    f"The draws in `init` have no {latent.name!r} of this shape and support. Continue with the same "
-                    "model, or pass starting values as a dict."
+                    f"The draws in `init` have no {latent.name!r} of this shape and support. "
+                    "Continue with the same model, or pass starting values as a dict."
                 )
             found[latent.name] = array.to_numpy().astype(latent.leaf.dtype)
         return [
@@ -115,11 +118,13 @@ class Continuation:
 def load(draws: xr.DataTree) -> Continuation:
     if GROUP not in draws.children:
         raise ModelError(
-            f"The draws in `init` have no {GROUP!r} group. Pass the whole result of gd.sample, or a dict of values."
+            f"The draws in `init` have no {GROUP!r} group. Pass the whole result of gd.sample, or "
+            "a dict of values."
         )
     saved = draws[GROUP].to_dataset()
     if saved.attrs["format"] > FORMAT:
         raise ModelError(
-            f"The draws in `init` have format {saved.attrs['format']}, which needs a newer gibbsdsl."
+            f"The draws in `init` have format {saved.attrs['format']}, which needs a newer "
+            "gibbsdsl."
         )
     return Continuation(int(saved.attrs["seed"]), int(saved.attrs["sweep"]), saved)

@@ -33,7 +33,7 @@ class ChainState(Mapping[str, Array]):
             return self.kernel.scope(inner).tensor(tensor)
 
         for _ in self.sweeps.shape:
-            evaluate = jax.vmap(evaluate)  # type: ignore[assignment]
+            evaluate = jax.vmap(evaluate)
         return evaluate(self.inner)
 
     @property

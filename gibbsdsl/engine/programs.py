@@ -43,7 +43,7 @@ def find_device(device: Any) -> Any:
 
 
 class Program:
-    """`function` for arguments like `examples`. It compiles in the background until first called."""
+    """`function` for arguments like `examples`, compiled in the background."""
 
     def __init__(self, function: Callable[..., Any], device: Any, *examples: Any) -> None:
         jaxpr, self.results = jax.make_jaxpr(function, return_shape=True)(*examples)
@@ -52,7 +52,7 @@ class Program:
         key = (device, jax.config.jax_enable_x64, _structure(jaxpr, {}))
         if key not in _compiled:
             sharding = make_single_device_sharding(device)
-            variables = [*jaxpr.constvars, *jaxpr.invars]
+            variables: list[Any] = [*jaxpr.constvars, *jaxpr.invars]
             shapes = [
                 jax.ShapeDtypeStruct(v.aval.shape, v.aval.dtype, sharding=sharding)
                 for v in variables
@@ -82,7 +82,7 @@ def _structure(jaxpr: Any, seen: dict[int, Hashable]) -> Hashable:
 
     def name(var: Any) -> Hashable:
         return (
-            _frozen(np.asarray(var.val, var.aval.dtype), seen)
+            (var.aval, _frozen(np.asarray(var.val), seen))
             if isinstance(var, Literal)
             else numbers[var]
         )

@@ -104,9 +104,9 @@ class Selection:
         if needed > 0.8 * free:
             raise ModelError(
                 f"{chains} chains of {draws} draws need {needed / 1e9:,.1f} GB, mostly for "
-                f"{max(sizes, key=sizes.__getitem__)!r}, and {free / 1e9:,.1f} GB of memory is free. "
-                "Store fewer variables with `keep`, take running moments with `summarize`, or ask "
-                "for fewer `draws` with a larger `thin`."
+                f"{max(sizes, key=sizes.__getitem__)!r}, and {free / 1e9:,.1f} GB of memory is "
+                "free. Store fewer variables with `keep`, take running moments with `summarize`, "
+                "or ask for fewer `draws` with a larger `thin`."
             )
 
 

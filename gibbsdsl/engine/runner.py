@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -12,7 +13,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from gibbsdsl.engine.chains import Advance, Group, Leg
 from gibbsdsl.engine.recording import LONGEST_SEGMENT, Moments, Record
@@ -80,9 +81,9 @@ class Runner:
 
     def __call__(self, threads: int, progress: bool) -> Run:
         run, schedule, sweeps = self.run, self.schedule, 1
-        # `disable=None` shows the bar in terminals and notebooks, and keeps it out of logs.
+        watched = sys.stderr.isatty() or "ipykernel" in sys.modules  # Logs get no bar.
         bar = tqdm(
-            total=schedule.end - schedule.start, unit="sweep", disable=None if progress else True
+            total=schedule.end - schedule.start, unit="sweep", disable=not (progress and watched)
         )
         with bar, ThreadPoolExecutor(threads) as pool:
             while run.sweep < schedule.end and not run.interrupted:
@@ -132,7 +133,8 @@ class Runner:
 
     def _legs(self, sweeps: int) -> list[tuple[int, Leg]]:
         """About `sweeps` more sweeps, as legs, each with the number of draws before it."""
-        schedule, sweep, drawn, legs = self.schedule, self.run.sweep, self.run.draws, []
+        schedule, sweep, drawn = self.schedule, self.run.sweep, self.run.draws
+        legs: list[tuple[int, Leg]] = []
         sampling = schedule.start + schedule.warmup
         while sweeps > 0 and sweep < schedule.end and (drawn < self._segment_end() or not legs):
             due = sampling + (drawn + 1) * schedule.thin - sweep

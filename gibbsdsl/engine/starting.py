@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property, partial
 from typing import Any
 
 import jax
@@ -12,65 +11,26 @@ import jax.numpy as jnp
 import numpy as np
 
 from gibbsdsl.engine.chains import CHECKS, REPAIR, STARTS, chain_source
+from gibbsdsl.engine.inits import Given
 from gibbsdsl.engine.programs import Program
-from gibbsdsl.errors import ModelError, suggestion
+from gibbsdsl.errors import ModelError
 from gibbsdsl.families.spaces import Finite
 from gibbsdsl.ir.bounds import is_finite
-from gibbsdsl.model.data import numeric
 from gibbsdsl.planning.plan import Plan
-from gibbsdsl.sweep.checks import explain, make_check
+from gibbsdsl.sweep.checks.conditionals import explain, make_check
 from gibbsdsl.sweep.repair import Repair
 from gibbsdsl.sweep.starts import ATTEMPTS, Spread, Start, assess, find_start
-from gibbsdsl.tracing.graph import Graph
 from gibbsdsl.tracing.indexing import out_of_range
 
-Given = dict[str, np.ndarray]
 _PROBE_WORK = 2**22
 _SPARE_CHAIN = 2**31
 """Probes take their randomness from chain numbers that no run reaches."""
 
 
-def read_init(graph: Graph, init: Any, chains: int) -> list[Given]:
-    """For each chain, the same names with the values that it was given, and NaN elsewhere."""
-    each = [init or {}] if isinstance(init, Mapping | None) else init
-    if not isinstance(each, Sequence) or not all(isinstance(one, Mapping) for one in each):
-        raise ModelError(
-            f"`init` must be a dict, a list of one for each chain, or earlier draws, but got {type(init).__name__}."
-        )
-    if each is init and len(each) != chains:
-        raise ModelError(
-            f"`init` lists {len(each)} starts for {chains} chains. Give one for each, or a single dict."
-        )
-    named = dict.fromkeys(name for one in each for name in one if not _is_fixed(graph, name))
-    for name in named:
-        if name not in graph.by_name:
-            raise ModelError(
-                f"`init` names {name!r}, which is not a free variable.{suggestion(name, graph.by_name)}"
-            )
-    found = []
-    for one in each:
-        latents = (graph.by_name[name] for name in named)
-        given = {x.name: np.full(x.shape, np.nan, jnp.result_type(float)) for x in latents}
-        for name in named.keys() & one.keys():
-            target = given[graph.by_name[name].name]
-            target = target[graph.slots[name], ...] if name in graph.slots else target
-            target[...] = _free_cells(graph, name, one[name]).reshape(target.shape)
-        found.append(given)
-    return found * (chains // len(found))
-
-
-def _is_fixed(graph: Graph, name: str) -> bool:
-    return name in graph.recorded and not graph.values[name].node.inputs
-
-
-def _free_cells(graph: Graph, name: str, value: Any) -> np.ndarray:
-    latent, shape = graph.by_name[name], graph.values[name].shape
-    array = numeric(f"The `init` of {name!r}", value)
-    if array.ndim > len(shape) or array.shape != shape[len(shape) - array.ndim :]:
-        raise ModelError(f"`init` gives {name!r} the shape {array.shape}, but it has {shape}.")
-    array = np.broadcast_to(array, shape)
-    has_known_cells = latent.cells is not None and array.size > math.prod(latent.shape)
-    return array[latent.cells] if has_known_cells else array
+def _from_seed(
+    function: Callable[..., Any], branch: int, seed: Any, chain: Any, *arguments: Any
+) -> Any:
+    return function(chain_source(seed, chain, branch), *arguments)
 
 
 class Starter:
@@ -84,17 +44,13 @@ class Starter:
         )
         self._float = jnp.result_type(float).type
 
-        def start(seed: Any, chain: Any, given: Given, spread: Spread) -> Start:
-            return find_start(self.graph, chain_source(seed, chain, STARTS), given, spread)
-
+        start = partial(_from_seed, partial(find_start, self.graph), STARTS)
         self._start = Program(start, device, seed, np.uint32(0), given[0], self._spread())
         self.has_repaired = False
         self._checks = []
         for step in plan.steps:
             if (check := make_check(self.graph, step)) is not None:
-                run = lambda seed, turn, values, check=check: check(
-                    chain_source(seed, turn, CHECKS), values
-                )
+                run = partial(_from_seed, check, CHECKS)
                 self._checks.append(
                     (step, Program(run, device, seed, np.uint32(0), self._start.results.values))
                 )
@@ -105,7 +61,7 @@ class Starter:
         return Spread(self._float(radius), self._float(position), np.int32(attempts))
 
     def _attempt(self, chain: int, given: Given, spread: Spread) -> Start:
-        return jax.device_get(self._start(self.seed, np.uint32(chain), given, spread))  # type: ignore[no-any-return]
+        return jax.device_get(self._start(self.seed, np.uint32(chain), given, spread))
 
     @cached_property
     def repair(self) -> Repair:
@@ -118,9 +74,7 @@ class Starter:
 
     @cached_property
     def _repair(self) -> Program:
-        def run(seed: Any, chain: Any, start: Start) -> Start:
-            return self.repair(chain_source(seed, chain, REPAIR), start)
-
+        run = partial(_from_seed, self.repair, REPAIR)
         return Program(run, self.device, self.seed, np.uint32(0), self._start.results)
 
     def starts(self, earlier: Sequence[Given] | None = None) -> list[Given]:
@@ -161,8 +115,10 @@ class Starter:
                 else "If the model allows any state, pass one as `init`"
             )
             raise ModelError(
-                f"No feasible start was found: the log-density is -inf in {self._culprits(start.totals == -np.inf)}. {advice}; "
-                "otherwise check the constraints, the distributions' parameters, and that the data lies in their supports."
+                "No feasible start was found: the log-density is -inf in "
+                f"{self._culprits(start.totals == -np.inf)}. {advice}; otherwise check the "
+                "constraints, the distributions' parameters, and that the data lies in their "
+                "supports."
             )
         return start.values
 
@@ -177,8 +133,9 @@ class Starter:
         if not (start.totals == -np.inf).any() and not np.isfinite(start.totals).all():
             kind = "NaN" if np.isnan(start.totals).any() else "+inf"
             raise ModelError(
-                f"The log-density is {kind} in {self._culprits(~np.isfinite(start.totals))}, at a state within the variables' "
-                "domains. Look for a log or root of a negative number, 0 * inf or 0 / 0. Narrow the domain, or forbid such states with "
+                f"The log-density is {kind} in {self._culprits(~np.isfinite(start.totals))}, at a "
+                "state within the variables' domains. Look for a log or root of a negative "
+                "number, 0 * inf or 0 / 0. Narrow the domain, or forbid such states with "
                 "jnp.where(allowed, term, -jnp.inf)."
             )
 
@@ -201,7 +158,8 @@ class Starter:
                 for use, (low, high) in zip(self.graph.index_uses, start.index_ranges, strict=True):
                     if high > use.most and use.inside:
                         raise ModelError(
-                            f"In {use.origin}, an index inside a `{use.inside}` is out of range. Indices start at 0."
+                            f"In {use.origin}, an index inside a `{use.inside}` is out of range. "
+                            "Indices start at 0."
                         )
                     if low < 0 or high > use.most:
                         fault = out_of_range(use.origin, int(low if low < 0 else high), use.most)

@@ -118,7 +118,7 @@ def _trials(total: Any, x: Array, d: Any) -> Array:
 def _log_probabilities(d: Any) -> Array:
     if isinstance(d, dist.CategoricalProbs | dist.MultinomialProbs):
         return jnp.log(d.probs)
-    return d.logits - jax.nn.logsumexp(d.logits, -1, keepdims=True)  # type: ignore[no-any-return]
+    return d.logits - jax.nn.logsumexp(d.logits, -1, keepdims=True)
 
 
 def _categorical(d: Any, x: Array) -> Array:

@@ -22,7 +22,7 @@ def bounds(root: Node) -> Bounds:
         for node in walk([root], Where(lambda node: "bounds" in node.notes)):
             low, high = _bounds(node)
             node.notes["bounds"] = (float(low), float(high)) if low <= high else UNKNOWN
-    return root.notes["bounds"]  # type: ignore[no-any-return]
+    return root.notes["bounds"]
 
 
 def is_finite(node: Node) -> bool:

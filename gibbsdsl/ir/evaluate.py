@@ -44,7 +44,7 @@ class Scope:
         for node in walk([root], self._values):
             if not isinstance(node, Data):
                 self._values[node] = self._evaluate(node)
-        return self._values[root]  # type: ignore[no-any-return]
+        return self._values[root]
 
     def tensor(self, tensor: Tensor) -> Array:
         return _broadcast(self(tensor.node), tensor.shape)
@@ -54,14 +54,14 @@ class Scope:
             return gather(node, self)
         if isinstance(node, Map):
             extra = () if node.parameter is None else (node.parameter,)
-            return OPERATIONS[node.operation].jax(*map(self, node.operands), *extra)  # type: ignore[no-any-return]
+            return OPERATIONS[node.operation].jax(*map(self, node.operands), *extra)
         if isinstance(node, Sum):
             return self._segment_sum(node) if node.segments else self._sum(node)
         if isinstance(node, Call):
             key = (node.function, node.operands)
             if key not in self._values:
                 self._values[key] = call_batched(node.function, list(map(self, node.operands)))
-            return self._values[key][node.result]  # type: ignore[no-any-return]
+            return self._values[key][node.result]
         raise KeyError(f"no value is bound for {getattr(node, 'name', node)}")
 
     def _sum(self, node: Sum) -> Array:
@@ -108,7 +108,7 @@ def _constant(node: Data) -> Array:
     if "array" not in node.notes:
         with jax.core.eval_context():
             node.notes["array"] = jax.device_put(node.value)
-    return node.notes["array"]  # type: ignore[no-any-return]
+    return node.notes["array"]
 
 
 def _broadcast(array: Any, shape: Sequence[int]) -> Array:

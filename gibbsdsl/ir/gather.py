@@ -17,7 +17,8 @@ def gather(node: Read, value_of: Callable[[Node], Array]) -> Array:
     array = value_of(node.source)
     spans = [varying_axes(index.shape) for index in node.indices]
     used = [axis for span in spans for axis in span]
-    joint, alone = [], []
+    joint: list[int] = []
+    alone: list[int] = []
     for axis, (index, span) in enumerate(zip(node.indices, spans, strict=True)):
         if isinstance(index, Data) and len(span) <= 1 and all(used.count(a) == 1 for a in span):
             sliced = _sliced(array, axis, index.value.ravel())
@@ -40,7 +41,7 @@ def gather(node: Read, value_of: Callable[[Node], Array]) -> Array:
 
 def _sliced(array: Array, axis: int, table: np.ndarray) -> Array | None:
     """`array` at the positions `table` along `axis`, if they form a few even runs."""
-    pieces = []
+    pieces: list[tuple[list[int], int]] = []
     while len(table):
         if len(pieces) == _MOST_RUNS:
             return None

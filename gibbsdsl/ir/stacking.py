@@ -1,4 +1,4 @@
-"""Stacking like nodes, so that a model written in a Python loop compiles as if written in arrays."""
+"""Stacking like nodes, so that a model written in a loop compiles as if written in arrays."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ def stack_alike(nodes: Sequence[Node]) -> list[Stack]:
             getattr(node, name, None)
             for name in ("operation", "parameter", "axes", "function", "result")
         ]
-        form = (
+        form: Hashable = (
             type(node),
             node.shape,
             node.dtype.str,

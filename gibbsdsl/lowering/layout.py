@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import product
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -42,7 +43,7 @@ class Layout:
             level = [_interleave(group, axis) for group in groups]
         return level[0]
 
-    def join_on_host(self, parts: Sequence[np.ndarray]) -> np.ndarray:
+    def join_on_host(self, parts: Sequence[Any]) -> np.ndarray:
         """The same for NumPy arrays, which have a leading axis for chains."""
         whole = np.empty((len(parts[0]), *self.leaf.shape), parts[0].dtype)
         for residues, part in zip(self.residues, parts, strict=True):

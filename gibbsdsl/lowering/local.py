@@ -104,7 +104,8 @@ class LocalGraph:
         return [self._moved.totals[running.node] for running in self.sums]
 
     def _density(self, restriction: Restriction) -> Node:
-        stage, parts = self.stage, [data(0, jnp.result_type(float))]
+        stage = self.stage
+        parts: list[Node] = [data(0, jnp.result_type(float))]
         for term in self.structure.terms:
             if term.dense:
                 parts.append(total(restriction.whole(term.node), term.shape))

@@ -126,7 +126,7 @@ class Restriction:
         return call(function, operands)[0]
 
     def at(self, root: Node, rows: Rows) -> Node:
-        """`root` at the positions of `rows`. A stack stands in for recursion, as graphs run deep."""
+        """`root` at the positions of `rows`. Graphs run deep, so a stack replaces recursion."""
         done: dict[tuple[Node, Indices], Node] = {}
         key = _trimmed(root, tuple(map(as_index, rows.positions)))
         stack, result = [(key, self._descend(*key, rows))], None
@@ -180,13 +180,13 @@ class Restriction:
         if leaf not in self.candidates:
             return current
         # The colouring lets a row read one site of the stage: only that one can have moved.
-        own = data(True)
+        own: Node = data(True)
         for part, site in zip(index, rows.sites, strict=False):
             if isinstance(part, Data) and _affordable(rows, part.shape, site.shape):
                 same = part.value == site
                 if not (same & rows.real).any():
                     return current
-                match = data(True) if (same | ~rows.real).all() else this_colour(same)
+                match: Node = data(True) if (same | ~rows.real).all() else this_colour(same)
             else:
                 match = apply("eq", as_index(this_colour(part)), as_index(this_colour(site)))
             own = apply("and", own, match)
@@ -222,12 +222,10 @@ def _affordable(rows: Rows, *shapes: tuple[int, ...]) -> bool:
 def _table(node: Data, index: Indices, rows: Rows) -> Node:
     """Known values at `index`: gathered in advance if possible, and else in each sweep."""
     _, index = _trimmed(node, index)
-    shapes = [part.shape for part in index]
     if all(isinstance(part, Data) for part in index):
-        if math.prod(np.broadcast_shapes(*shapes)) <= 2 * node.size or _affordable(rows, *shapes):
+        shape = np.broadcast_shapes(*(part.shape for part in index))
+        if length(shape, -1) == 1 or math.prod(shape) <= 2 * node.size or _affordable(rows, shape):
             return read(node, index)
-    if all(isinstance(part, Data) and length(part.shape, -1) == 1 for part in index):
-        return read(node, index)
     return read(node, list(map(this_colour, index)))
 
 

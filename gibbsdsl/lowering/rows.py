@@ -101,7 +101,7 @@ def _nearest(table: np.ndarray, found: np.ndarray) -> np.ndarray:
     if not len(usable):
         return np.zeros_like(table)
     nearest = np.minimum(np.cumsum(found.ravel()) - found.ravel(), len(usable) - 1)
-    return flat[usable[nearest]].reshape(table.shape)  # type: ignore[no-any-return]
+    return flat[usable[nearest]].reshape(table.shape)
 
 
 def _with_other_axes(
@@ -144,6 +144,7 @@ def _by_table(term: Term, stage: Stage, incidence: sparse.csr_array) -> Rows | N
     if not degrees.any():
         return None
     width = _chunk_width(degrees)
+    slots: Sequence[np.ndarray]
     if width >= degrees.max():
         shape, slots, sites = stage.shape, _slots(stage), stage.sites
         first, left = starts.reshape(full), degrees.reshape(full)

@@ -97,7 +97,7 @@ def _safe(node: Sum, roots: Sequence[Node], leaves: Collection[Node]) -> bool:
     """
     if node.dtype.kind != "f" or _tame([node.summand], lambda other: other.reads(leaves)):
         return not any(map(_holds_infinity, walk([node.summand])))
-    above = {node}
+    above: set[Node] = {node}
     for other in walk(roots):
         if not above.isdisjoint(other.operands):
             above.add(other)

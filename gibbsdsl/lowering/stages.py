@@ -58,7 +58,7 @@ def make_stages(structure: Structure) -> list[tuple[Stage, ...]]:
     by_colour = np.argsort(colouring.colours, kind="stable").astype(np.int32)
     counts = np.bincount(colouring.colours)
     starts = np.cumsum(counts) - counts
-    stages = []
+    stages: list[tuple[Stage, ...]] = []
     for run in _runs(costs):
         slots = np.arange(counts[run].max())[:, None]
         real = slots < counts[run]

@@ -66,7 +66,7 @@ def tabulate(density: Node) -> Tabulation | None:
 def _values(array: Node, most: int) -> np.ndarray:
     """The values that `array` can take, in order; or none, if there may be more than `most`."""
     low, high = bounds(array)
-    found = np.zeros(0)
+    found: np.ndarray = np.zeros(0)
     if isinstance(array, Data) and low <= high:
         if len(np.unique(array.value.flat[: 4 * most])) <= most:
             found = np.unique(array.value)

@@ -16,11 +16,7 @@ from gibbsdsl.errors import ModelError, suggestion
 def numeric(what: str, value: Any) -> np.ndarray:
     """`value` as booleans, or as the widest integers or floats in use. Missing cells are NaN."""
     if np.ma.isMaskedArray(value):
-        value = (
-            np.where(np.ma.getmaskarray(value), None, value.data)
-            if value.mask.any()
-            else value.data
-        )
+        value = value.astype(object).filled(np.nan) if np.ma.is_masked(value) else value.data
     try:
         array = np.asarray(value)
     except ValueError as error:

@@ -30,7 +30,7 @@ _MOST_STATES = 2**20
 def make_plan(
     graph: Graph, updates: Iterable[Request] | Request = (), weighted: Iterable[str] = ()
 ) -> Plan:
-    """The plan's own graph has pooled any like variables that are not in `updates` or `weighted`."""
+    """In the plan's own graph, like variables are pooled, unless in `updates` or `weighted`."""
     requests = [updates] if isinstance(updates, Request | str) else list(updates)
     named = [name for request in requests for name in getattr(request, "names", ())]
     graph = pooled(graph, {*named, *weighted})
@@ -106,7 +106,8 @@ class _Planner:
             steps = [Step(self.structure(block, sites), update, reason) for block in elements]
             if sites == "joint" and (len(steps) > 1 or steps[0].colours > 1):
                 raise ModelError(
-                    f"The conditional {origin.name!r} describes one element at a time, so it gives no joint draw."
+                    f"The conditional {origin.name!r} describes one element at a time, so it "
+                    "gives no joint draw."
                 )
             return steps
         if sampler.laws and len(elements) == 1 and sites != "joint":
@@ -121,12 +122,14 @@ class _Planner:
     def requested(self, request: Request) -> list[Step]:
         if not isinstance(request, Gibbs | Metropolis | Slice):
             raise ModelError(
-                f'`updates` takes items such as gd.Gibbs("x") or gd.Slice("x"), but got {request!r}.'
+                '`updates` takes items such as gd.Gibbs("x") or gd.Slice("x"), but got '
+                f"{request!r}."
             )
         for name in request.names:
             if name not in self.graph.by_name:
                 raise ModelError(
-                    f"{request} names {name!r}, which is not a free variable.{suggestion(name, self.graph.by_name)}"
+                    f"{request} names {name!r}, which is not a free "
+                    f"variable.{suggestion(name, self.graph.by_name)}"
                 )
         latents = tuple(dict.fromkeys(self.graph.by_name[name] for name in request.names))
         kind = {Gibbs: "conditional", Metropolis: "proposal"}.get(type(request))
@@ -149,14 +152,17 @@ class _Planner:
                     else "is not continuous"
                 )
                 raise ModelError(
-                    f"{request} is not possible: {latent.name!r} {why}. Use gd.Metropolis, or leave the choice to the plan."
+                    f"{request} is not possible: {latent.name!r} {why}. Use gd.Metropolis, or "
+                    "leave the choice to the plan."
                 )
         if isinstance(request, Slice):
             return [Step(structure, SliceSampling(), "as asked")]
         if log_states(structure.block) > math.log(_MOST_STATES):
             raise ModelError(
-                f"{request} would enumerate about 10^{log_states(structure.block) / math.log(10):.0f} values at once, and the limit "
-                f'is {_MOST_STATES:,}. Give each variable its own update with sites="colours", or use gd.Metropolis.'
+                f"{request} would enumerate about "
+                f"10^{log_states(structure.block) / math.log(10):.0f} values at once, and the "
+                f"limit is {_MOST_STATES:,}. Give each variable its own update with "
+                'sites="colours", or use gd.Metropolis.'
             )
         return [Step(structure, Enumeration(), "as asked")]
 
@@ -168,7 +174,8 @@ class _Planner:
                 return structure
         elif request.sites not in (None, "joint"):
             raise ModelError(
-                f"{request} pairs its variables element by element, but their shapes differ: {sorted(shapes)}."
+                f"{request} pairs its variables element by element, but their shapes differ: "
+                f"{sorted(shapes)}."
             )
         return self.structure(Block(latents, 0))
 

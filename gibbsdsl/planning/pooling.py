@@ -52,7 +52,7 @@ def pooled(graph: Graph, named: Collection[str]) -> Graph:
         by_name={name: pools.get(x, (x,))[0] for name, x in graph.by_name.items()},
         slots={name: pools[x][1] for name, x in graph.by_name.items() if x in pools},
         index_uses=[
-            use._replace(index=moved(Tensor(use.index, ())).node) for use in graph.index_uses
+            use._replace(node=moved(Tensor(use.node, ())).node) for use in graph.index_uses
         ],
     )
 

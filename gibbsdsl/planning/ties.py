@@ -30,7 +30,7 @@ def tied_groups(structures: Mapping[Latent, Structure]) -> Iterator[tuple[Latent
         for term in structures[latent].terms:
             low, high = bounds(term.node)
             if not high - low < _LOOSE:
-                others = [finite[leaf] for leaf in term.node.inputs if leaf in finite]  # type: ignore[index]
+                others = [finite[leaf] for leaf in term.node.inputs if leaf in finite]
                 for other in others:
                     groups.merge(latent, other)
                 if len(others) > 1 or (not term.single and structures[latent].colouring.count > 1):

@@ -71,7 +71,7 @@ class Kernel:
         if not self.in_order:
             steps = self.colours if self.scan.steps is None else self.scan.steps
             visit = partial(self._visit, source, clock)
-            return lax.fori_loop(jnp.int32(0), jnp.int32(steps), visit, state)  # type: ignore[no-any-return]
+            return lax.fori_loop(jnp.int32(0), jnp.int32(steps), visit, state)
         for step in range(len(self.programs)):
             state = self._update(step, None, state, jnp.int32(0), source[step], clock)
         return state
@@ -101,7 +101,7 @@ class Kernel:
         branches = [
             partial(self._update, *run, source=source[1], clock=clock) for run in self._runs
         ]
-        return lax.switch(which, branches, state, colour)  # type: ignore[no-any-return]
+        return lax.switch(which, branches, state, colour)
 
     def _pick(self, source: Source, state: State) -> tuple[Array, State]:
         """The number of the next colour, counting through all the runs."""

@@ -93,4 +93,4 @@ class Repair:
         def again(carry: tuple[Array, State, Start]) -> Array:
             return (carry[0] < self.sweeps) & ~carry[2].feasible
 
-        return lax.while_loop(again, sweep, (jnp.int32(0), kernel.initial(start.values), start))[2]  # type: ignore[no-any-return]
+        return lax.while_loop(again, sweep, (jnp.int32(0), kernel.initial(start.values), start))[2]

@@ -60,7 +60,8 @@ class RandomScan(Scan):
             for name in given:
                 if name not in plan:
                     raise ModelError(
-                        f"The scan's `weights` name {name!r}, which is not a free variable.{suggestion(name, plan)}"
+                        f"The scan's `weights` name {name!r}, which is not a free "
+                        f"variable.{suggestion(name, plan)}"
                     )
             by_latent = {plan.graph.by_name[name]: weight for name, weight in given.items()}
             given = [
@@ -69,7 +70,8 @@ class RandomScan(Scan):
             ]
         if len(given) != len(plan.steps):
             raise ModelError(
-                f"The scan has {len(given)} `weights`, but the plan has {len(plan.steps)} updates. Give them by name."
+                f"The scan has {len(given)} `weights`, but the plan has {len(plan.steps)} "
+                "updates. Give them by name."
             )
         found = []
         for step, weight in zip(plan.steps, given, strict=True):
@@ -77,8 +79,9 @@ class RandomScan(Scan):
             by_site = weights.size == step.sites == step.colours
             if not ((weights > 0) & np.isfinite(weights)).all() or (weights.ndim and not by_site):
                 raise ModelError(
-                    f"The scan's weight for {', '.join(step.variables)} must be a positive number, or one for each "
-                    f'site of an update with sites="single", but got {weight!r}.'
+                    f"The scan's weight for {', '.join(step.variables)} must be a positive "
+                    'number, or one for each site of an update with sites="single", but got '
+                    f"{weight!r}."
                 )
             found.append(
                 weights.ravel() if weights.ndim else np.full(step.colours, weights / step.colours)
@@ -91,6 +94,7 @@ def as_scan(scan: str | Scan) -> Scan:
     found = named.get(scan) if isinstance(scan, str) else scan
     if not isinstance(found, Scan):
         raise ModelError(
-            f"`scan` must be one of {list(named)} or a scan such as gd.RandomScan(), but got {scan!r}."
+            f"`scan` must be one of {list(named)} or a scan such as gd.RandomScan(), but got "
+            f"{scan!r}."
         )
     return found

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -27,14 +27,14 @@ class Spread(NamedTuple):
     """The half-width in free coordinates. It shrinks after each infeasible attempt."""
     position: Array | float = np.nan
     """If not NaN, every finite element starts at this fraction of the way through its values."""
-    attempts: Array | int = ATTEMPTS
+    attempts: Any = ATTEMPTS
 
 
 class Start(NamedTuple):
-    values: dict[str, Array]
+    values: dict[str, Any]
     holds: dict[str, Array]
     """Whether each value that the caller gave lies in its variable's space."""
-    totals: Array
+    totals: Any
     """For each factor: -inf if any term is, and otherwise their sum."""
     index_ranges: Array
     """The least and greatest value of each index that is not proved to be in range."""
@@ -48,7 +48,7 @@ def assess(graph: Graph, values: dict[str, Array], holds: dict[str, Array]) -> S
     scope = graph.scope(values)
     terms = _each(scope, [factor.terms.node for factor in graph.factors], _total)
     ranges = [
-        _each(scope, [use.index for use in graph.index_uses], end) for end in (jnp.min, jnp.max)
+        _each(scope, [use.node for use in graph.index_uses], end) for end in (jnp.min, jnp.max)
     ]
     return Start(values, holds, terms, jnp.stack(ranges, -1))
 
@@ -65,7 +65,7 @@ def _each(scope: Scope, nodes: Sequence[Node], reduce: Callable[[Array, int], Ar
     return found[np.argsort(np.array([m for stack in stacks for m in stack.members], int))]
 
 
-def find_start(graph: Graph, source: Source, given: Mapping[str, Array], spread: Spread) -> Start:
+def find_start(graph: Graph, source: Source, given: Mapping[str, Any], spread: Spread) -> Start:
     """The first feasible one of some attempts, or else the last. `given` is NaN where free."""
 
     def attempt(carry: tuple[Array, Start]) -> tuple[Array, Start]:
@@ -84,7 +84,7 @@ def find_start(graph: Graph, source: Source, given: Mapping[str, Array], spread:
         jnp.zeros(len(graph.factors)),
         jnp.zeros((len(graph.index_uses), 2)),
     )
-    return lax.while_loop(again, attempt, (jnp.int32(0), blank))[1]  # type: ignore[no-any-return]
+    return lax.while_loop(again, attempt, (jnp.int32(0), blank))[1]
 
 
 def _scatter(graph: Graph, source: Source, given: Mapping[str, Array], spread: Spread) -> Start:

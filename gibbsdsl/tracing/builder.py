@@ -166,7 +166,7 @@ class _Builder:
             declaration.name, value, declaration.dims, declaration.record and bool(node.inputs)
         )
         whole_number = isinstance(node, Data) and not value.shape and node.dtype.kind == "i"
-        return node.value.item() if whole_number else value  # type: ignore[attr-defined]
+        return node.value.item() if whole_number else value
 
     def _observed(self, declaration: Declaration, known: np.ndarray) -> Any:
         name, missing = declaration.name, np.isnan(known)

@@ -124,7 +124,8 @@ class Traced:
         if isinstance(error, jax.errors.JAXTypeError | jax.errors.JAXIndexError):
             advice = (
                 " A latent variable has no value while the model is compiled: use jax.numpy "
-                "(also for a table that it indexes), and jnp.where in place of `if` or a boolean mask."
+                "(also for a table that it indexes), and jnp.where in place of `if` or a boolean "
+                "mask."
             )
         summary = str(error).strip().partition("\n")[0].rstrip(".")
         return f"Tracing {self.origin} failed with {type(error).__name__}: {summary}.{advice}"

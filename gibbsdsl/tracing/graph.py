@@ -64,10 +64,10 @@ class IndexUse(NamedTuple):
     """A latent index that is not proved to lie from 0 to `most`."""
 
     origin: str
-    index: Node
+    node: Node
     most: int
     inside: str = ""
-    """For indices inside a loop or branch, its name. `index` is then 1 if any is out of range."""
+    """For indices inside a loop or branch, its name. `node` is then 1 if any is out of range."""
 
 
 @dataclass(frozen=True)

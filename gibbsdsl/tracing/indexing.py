@@ -117,7 +117,8 @@ class Indexer:
         rows = [along[axis] for axis in range(len(result)) if axis not in window_axes]
         windows = iter(window_axes)
         parts = self.columns.get(indices, ())
-        index, inside = [], data(True)
+        index: list[Node] = []
+        inside: Node = data(True)
         for axis, n in enumerate(whole):
             if axis in batched:
                 index.append(rows[batched[axis]])

@@ -1,4 +1,4 @@
-"""From a jaxpr to the term graph. A primitive with no rule becomes a `Call`: slower, never wrong."""
+"""From a jaxpr to the term graph. A primitive with no rule is a `Call`: slower, never wrong."""
 
 from __future__ import annotations
 
@@ -162,7 +162,7 @@ class Reader:
 
         def get(var: Any) -> Tensor:
             if isinstance(var, Literal):
-                return Tensor(data(var.val, _dtype(var)), var.aval.shape)
+                return Tensor(data(var.val, _dtype(var)), np.shape(var.val))
             return known[var]
 
         makers: dict[Any, Any] = {}
@@ -187,7 +187,8 @@ class Reader:
         if name == "concatenate" and equation.params["dimension"] == len(result.shape) - 1:
             self.indexer.columns[result] = operands
         if name in ("concatenate", "broadcast_in_dim", "convert_element_type", "reshape"):
-            wrapped.update({result.node: wrapped[x.node] for x in operands if x.node in wrapped})
+            for negative in [wrapped[x.node] for x in operands if x.node in wrapped]:
+                wrapped[result.node] = negative
         if name == "select_n" and isinstance(raw := operands[1].node, Data) and raw.given:
             test, index = equation.invars[:2]
             maker = None if isinstance(test, Literal) else makers.get(test)
@@ -224,7 +225,9 @@ class Reader:
             error, _ = checkify.checkify(partial(_bind, equation, {}), checkify.index_checks)(
                 *arrays
             )
-            flags = [leaf.any() for leaf in jax.tree.leaves(error) if jnp.result_type(leaf) == bool]
+            flags = [
+                leaf.any() for leaf in jax.tree.leaves(error) if jnp.result_type(leaf).kind == "b"
+            ]
             return [jnp.any(jnp.array(flags, bool)).astype(np.int32)]
 
         shapes = tuple(x.shape for x in inputs)

@@ -10,10 +10,10 @@ import numpy as np
 from gibbsdsl.errors import ModelError, suggestion
 from gibbsdsl.ir.nodes import Tensor, data
 from gibbsdsl.model.data import Dataset, complete, numeric
-from gibbsdsl.model.declarations import Declaration
+from gibbsdsl.model.declarations import Declaration, Kind
 from gibbsdsl.model.model import Model
 
-VALUES = ("variable", "observed", "deterministic")
+VALUES: tuple[Kind, ...] = ("variable", "observed", "deterministic")
 
 
 def as_argument(value: Any) -> Any:
@@ -45,7 +45,8 @@ class Namespace:
             if name not in model or model[name].kind != "variable":
                 variables = [declaration.name for declaration in model.declared("variable")]
                 raise ModelError(
-                    f"`fix` names {name!r}, which is not a latent variable.{suggestion(name, variables)}"
+                    f"`fix` names {name!r}, which is not a latent "
+                    f"variable.{suggestion(name, variables)}"
                 )
             self.known[name] = numeric(f"The fixed value of {name!r}", value)
 
@@ -60,7 +61,7 @@ class Namespace:
                 f"{suggestion(name, self.dataset.names)} Pass it, with NaN for any missing cell."
             )
         if kind in ("variable", "deterministic") and name in self.dataset:
-            fix = f"To hold it at a value pass fix={{{name!r}: ...}}; to observe it, use @model.observed."
+            fix = f"Hold it at a value with fix={{{name!r}: ...}}, or use @model.observed."
             raise ModelError(
                 f"The data has {name!r}, but the model declares that as a {kind}. "
                 + (fix if kind == "variable" else "Rename one of them.")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -58,7 +59,7 @@ def _tile(inputs: Sequence[Tensor], _: Any, shapes: list[Shape]) -> list[Node]:
 
 def _split(inputs: Sequence[Tensor], params: Any, _: list[Shape]) -> list[Node]:
     edges = np.cumsum([0, *params["sizes"]])
-    pieces = zip(edges, edges[1:], strict=False)
+    pieces = pairwise(edges)
     return [_pick(inputs[0], params["axis"], np.arange(*piece)) for piece in pieces]
 
 
@@ -153,7 +154,7 @@ def _across(shape: Shape, axis: int, rank: int) -> Shape:
 
 def _concatenate(inputs: Sequence[Tensor], params: Any, shapes: list[Shape]) -> list[Node] | None:
     node = concatenate(inputs, params["dimension"], shapes[0])
-    return node and [node]
+    return None if node is None else [node]
 
 
 def _stack(inputs: Sequence[Tensor], params: Any, shapes: list[Shape]) -> list[Node] | None:

@@ -25,7 +25,7 @@ from gibbsdsl.tracing.latents import at_cells
 
 
 def add_sampler(graph: Graph, model: Model, traced: Traced) -> None:
-    """Add a conditional or proposal to `graph`, unless `fix` has made it describe something else."""
+    """Add a conditional or proposal to `graph`, unless it describes values that are known."""
     origin = traced.origin
     for name in origin.targets:
         if name not in graph.by_name and (
@@ -91,11 +91,13 @@ class _SamplerTracer:
             for name, draw, value in zip(self.names, draws, self.values, strict=True):
                 if isinstance(draw, dist.Distribution | tuple) or draw is None:
                     raise ModelError(
-                        f"it takes `key`, so expected a draw of {name!r}, but got {type(draw).__name__}."
+                        f"it takes `key`, so expected a draw of {name!r}, but got "
+                        f"{type(draw).__name__}."
                     )
                 if np.shape(draw) != value.shape:
                     raise ModelError(
-                        f"the draw of {name!r} must have the shape {value.shape}, but has {np.shape(draw)}."
+                        f"the draw of {name!r} must have the shape {value.shape}, but has "
+                        f"{np.shape(draw)}."
                     )
             return list(map(jnp.asarray, draws)), jnp.sum(result[1] if paired else 0.0)
 
@@ -175,6 +177,7 @@ class _SamplerTracer:
             return None
         sampled = None if all(draw for draw, _ in found) else self.traced(sample, draws=True)
         laws = []
+        arguments: tuple[Tensor, ...]
         for target, ((log_density, parameters), (draw, _)) in enumerate(
             zip(described, found, strict=True)
         ):

@@ -58,7 +58,7 @@ def adapted(
         scale = jnp.clip(tuning.scale * jnp.exp(gain * shortfall), 1 / limit, limit)
         return Tuning(visits, scale, tuning.spread and _learn(tuning.spread, free, visits, width))
 
-    return lax.cond(clock.adapting, adapt, lambda: tuning)  # type: ignore[no-any-return]
+    return lax.cond(clock.adapting, adapt, lambda: tuning)
 
 
 def _times(matrix: Array, vector: Array) -> Array:

@@ -44,7 +44,7 @@ class Conditional(Protocol):
         """The same with every site at one value. Where forbidden it is -inf or NaN."""
 
     def classes(self, values: Sequence[Sequence[np.ndarray]]) -> Classes | None:
-        """The same for each of `values`, by class of site, if many sites share few distinct conditionals."""
+        """The same for each of `values` by class of site, if many sites share few conditionals."""
 
     def at_sites(self, tensor: Tensor, key: Array | None = None) -> Array:
         """The current value of a tensor whose leading axes are the block's, at these sites."""

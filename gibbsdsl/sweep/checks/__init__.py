@@ -1,0 +1,1 @@
+"""Checking the user's conditionals against the log-density."""
