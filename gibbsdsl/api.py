@@ -18,6 +18,7 @@ from gibbsdsl.engine import continuation
 from gibbsdsl.engine.chains import Advance, Group, group_width
 from gibbsdsl.engine.embedding import Sampler, embed
 from gibbsdsl.engine.inits import read_init, share_a_start
+from gibbsdsl.engine.probing import checked_starts
 from gibbsdsl.engine.programs import find_device
 from gibbsdsl.engine.recording import Recorder, Selection
 from gibbsdsl.engine.runner import Runner, Schedule, gathered, thread_count
@@ -109,8 +110,8 @@ def sample(
         advance = Advance(
             Recorder(kernel, selection), group_width(kernel, chains, device.platform), device
         )
-        starter = Starter(kernel.plan, words, given, device)
-        starts = starter.starts(earlier.values(graph) if earlier else None)
+        starter = Starter(graph, words, given, device, advance.width)
+        starts = checked_starts(kernel.plan, starter, earlier.values(graph) if earlier else None)
         groups = advance.groups(starts)
         if earlier and (restored := _restored(earlier, kernel, groups)):
             groups, schedule = restored, Schedule(earlier.sweep, 0, draws, thin)
@@ -206,7 +207,7 @@ def compile(
         )
     kernel = _kernel(trace(model, data, fix, coords), updates, scan)
     starter = Starter(
-        kernel.plan, seed_words(0), read_init(kernel.graph, init, 1), find_device(None)
+        kernel.graph, seed_words(0), read_init(kernel.graph, init, 1), find_device(None)
     )
     return embed(kernel, starter, _count("warmup", warmup, 0))
 

@@ -25,8 +25,9 @@ _BUFFER_BYTES = 2**19
 _DEVICE_BUFFER_BYTES = 2**28
 
 
-def chain_source(seed: Array, chain: Array, branch: int) -> Source:
-    return Source(seed)[chain][branch]
+def seeded(function: Callable[..., Any], branch: int) -> Callable[..., Any]:
+    """`function` of a seed and a chain's number, in place of that chain's source."""
+    return lambda seed, chain, *arguments: function(Source(seed)[chain][branch], *arguments)
 
 
 def group_width(kernel: Kernel, chains: int, platform: str) -> int:
@@ -80,11 +81,8 @@ class Advance:
     def __init__(self, recorder: Recorder, width: int, device: Any) -> None:
         self.recorder, self.kernel, self.width = recorder, recorder.kernel, width
         row = width * (sum(recorder.selection.bytes_per_draw().values()) + 16)
-        budget = (
-            _DEVICE_BUFFER_BYTES
-            if device.platform != "cpu"
-            else max(_BUFFER_BYTES, min(16 * row, 2**24))
-        )
+        budget = _BUFFER_BYTES if row < 1024 else max(2**22, min(16 * row, 2**24))
+        budget = budget if device.platform == "cpu" else _DEVICE_BUFFER_BYTES
         self.capacity = int(np.clip(budget // row, 1, 2**14))
         latents = self.kernel.graph.latents
         values = {
@@ -118,7 +116,7 @@ class Advance:
         return Group(chain, self.kernel.initial(values), self.recorder.blank_moments())
 
     def _run(self, seed: Array, group: Group, leg: Leg) -> tuple[Group, Record]:
-        words = jax.vmap(lambda chain: chain_source(seed, chain, SWEEPS).key_words())(group.chains)
+        words = jax.vmap(seeded(Source.key_words, SWEEPS), (None, 0))(seed, group.chains)
 
         def sweep(number: Array, state: State) -> State:
             clock = Clock(number, number < leg.warmup)

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from gibbsdsl.engine.probing import checked_starts
 from gibbsdsl.engine.starting import Starter
 from gibbsdsl.ir.nodes import Tensor
 from gibbsdsl.random.source import Source
@@ -60,7 +61,8 @@ def _source(key: Array) -> Source:
 
 
 def embed(kernel: Kernel, starter: Starter, warmup: int) -> Sampler:
-    (fallback,) = starter.starts()  # Faults are raised here, since `init` cannot raise under `jit`.
+    # Faults are raised here, since `init` cannot raise under `jit`.
+    (fallback,) = checked_starts(kernel.plan, starter)
 
     def init(key: Array) -> ChainState:
         source = _source(key)

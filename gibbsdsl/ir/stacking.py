@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -32,7 +32,7 @@ def stack_alike(nodes: Sequence[Node]) -> list[Stack]:
             getattr(node, name, None)
             for name in ("operation", "parameter", "axes", "function", "result")
         ]
-        form: Hashable = (
+        form: Any = (
             type(node),
             node.shape,
             node.dtype.str,

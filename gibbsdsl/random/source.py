@@ -66,12 +66,19 @@ class Source:
 
     def normal(self, shape: Sequence[int] = ()) -> Array:
         """Standard normal, by the Box-Muller transform."""
-        # The barriers stop XLA from repeating the draw in every expression that reads it.
-        radius, angle = lax.optimization_barrier(self.uniform((2, *shape)))
+        count = math.prod(shape)
+        # The barriers stop XLA from repeating the draw in every expression that reads it. Whole
+        # vectors of four pairs are quicker than a ragged end.
+        pairs = 1 if count <= 2 else -(-count // 8) * 4
+        first, second = lax.optimization_barrier(self.uniform((2, pairs)))
+        radius = lax.optimization_barrier(jnp.sqrt(-2 * jnp.log(first)))
         # A quarter wave of the sine is a short polynomial; XLA's own sine is four times slower.
-        turn = 2 * angle - 1
-        sine = turn * polynomial(_SINE, turn * turn)
-        return lax.optimization_barrier(jnp.sqrt(-2 * jnp.log(radius)) * sine)
+        angle = 4 * second - 2
+        turns = jnp.stack(
+            [jnp.where(jnp.abs(angle) > 1, 2 * jnp.sign(angle) - angle, angle), 1 - jnp.abs(angle)]
+        )
+        normals = lax.optimization_barrier(radius * turns * polynomial(_SINE, turns * turns))
+        return normals.ravel()[:count].reshape(shape)
 
     def integer(self, count: int, shape: Sequence[int] = ()) -> Array:
         """Uniform on 0, ..., `count` - 1."""

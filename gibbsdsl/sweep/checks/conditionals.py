@@ -70,4 +70,9 @@ def explain(step: Step, finding: Finding) -> str | None:
             f"its draws are off by {finding.found:.1f} standard errors, where chance allows "
             f"{finding.expected:.1f}"
         )
-    return f"The conditional {sampler.origin.name!r} is not the conditional of {', '.join(map(repr, step.variables))} under the model's density: {evidence}. Check that it uses every term that reads the variable, covers its whole support, and has the right parameters (rate or scale, sd or variance)."
+    return (
+        f"The conditional {sampler.origin.name!r} is not the conditional of "
+        f"{', '.join(map(repr, step.variables))} under the model's density: {evidence}. Check "
+        "that it uses every term that reads the variable, covers its whole support, and has the "
+        "right parameters (rate or scale, sd or variance)."
+    )
