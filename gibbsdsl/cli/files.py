@@ -19,6 +19,7 @@ from gibbsdsl.errors import ModelError
 _MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none", "."})
 _TRUTHS = {"true": True, "false": False}
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
+_TOTAL = re.compile(r"(grand |sub)?(totals?|sum|mean|average):?", re.IGNORECASE)
 Line = tuple[int, list[str]]
 
 
@@ -88,6 +89,11 @@ def _table(text: str, wanted: Collection[str], labels: Collection[str]) -> dict[
             rows.append((number, cells))
     if not rows:
         raise ValueError("the table has no rows.")
+    for cell in filter(_TOTAL.fullmatch, rows[-1][1]):
+        raise ValueError(
+            f"line {rows[-1][0]} has {cell!r}, so it may be a summary and not data. Remove the "
+            "line, or rename that cell."
+        )
     columns: dict[str, Any] = {}
     for position, name in enumerate(names):
         cells = [row[position] for _, row in rows]

@@ -49,7 +49,7 @@ class Starter:
         for first in range(0, len(jobs), self._width):
             group = jobs[first : first + self._width]
             arrays, tree = jax.tree.flatten(jax.device_get(self._start(*self._stacked(group))))
-            yield from (tree.unflatten([a[i] for a in arrays]) for i in range(len(group)))
+            yield from (jax.tree.unflatten(tree, [a[i] for a in arrays]) for i in range(len(group)))
 
     def probes(self, spreads: Sequence[Spread]) -> Iterator[Start]:
         """A state for each of `spreads`, which may be infeasible and ignores `init`."""

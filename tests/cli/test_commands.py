@@ -84,6 +84,7 @@ def test_tables_as_people_save_them(tmp_path, text):
         ("hours,failures\n94,3,5\n", "line 2 has 3 fields"),
         ("hours,failures\n1,5\n2,five\n", "line 3: 'five'.*--coords"),
         ("hours,hours,failures\n1,2,3\n", "'hours' appears 2 times"),
+        ("pump,hours,failures\na,1,5\nTotal,1,5\n", "line 3 has 'Total'"),
         ("", "no rows"),
     ],
 )
