@@ -14,7 +14,7 @@ from tests.harness import assert_mean, assert_moments, build, run
 
 def test_it_rejects_a_dropped_jacobian(monkeypatch):
     monkeypatch.setattr(spaces.HalfLine, "log_jacobian", lambda self, stored: 0 * stored)
-    draws = run(build(x=dist.Gamma(10.0, 1.0)))["x"]
+    draws = run(build(x=dist.Gamma(10.0, 1.0)), updates=[gd.Slice("x")])["x"]
     with pytest.raises(AssertionError, match="is not 10"):
         assert_mean(draws, 10)
 

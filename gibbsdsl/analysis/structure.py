@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 from gibbsdsl.analysis.block import Block
 from gibbsdsl.analysis.colouring import Colouring, colour, one_at_a_time
@@ -21,6 +22,8 @@ class Structure:
     block: Block
     terms: Sequence[Term]
     colouring: Colouring
+    notes: dict[str, Any] = field(default_factory=dict)
+    """What later passes have derived from it."""
 
     @property
     def cost(self) -> int:

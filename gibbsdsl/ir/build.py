@@ -48,9 +48,13 @@ def mapped(node: Node, *operations: str) -> tuple[Node, ...]:
 
 def apply(operation: str, *arguments: Node | float, parameter: Any = None) -> Node:
     """An elementwise operation. Python numbers take the type of the nodes beside them."""
-    typed = arguments[1:] if operation == "where" else arguments
-    dtype = next(argument.dtype for argument in typed if isinstance(argument, Node))
-    operands = tuple(a if isinstance(a, Node) else data(a, dtype) for a in arguments)
+    tests = int(operation == "where")
+    types = [a.dtype for a in arguments[tests:] if isinstance(a, Node)]
+    dtype = np.result_type(*([own for own in types if own.kind == "f"] or types))
+    operands = tuple(
+        data(a, dtype) if not isinstance(a, Node) else a if i < tests else convert(a, dtype)
+        for i, a in enumerate(arguments)
+    )
     if operation in PREDICATES or operation == "convert":
         dtype = np.dtype(bool if parameter is None else parameter)
     known = [operand for operand in operands if isinstance(operand, Data)]

@@ -9,20 +9,23 @@ from itertools import permutations
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
+from gibbsdsl.analysis.algebra import Statistic, coefficients
+from gibbsdsl.analysis.colouring import Lattice
 from gibbsdsl.analysis.incidence import Term
 from gibbsdsl.analysis.structure import Structure
+from gibbsdsl.families.spaces import Space
 from gibbsdsl.ir.bounds import bounds
-from gibbsdsl.ir.build import add_all, apply, read, total, total_into
+from gibbsdsl.ir.build import add_all, apply, move_axes, read, total, total_into
 from gibbsdsl.ir.evaluate import Scope
 from gibbsdsl.ir.nodes import Data, Input, Node, Tensor, Where, data, placeholder, walk
 from gibbsdsl.ir.tables import grid
 from gibbsdsl.lowering.layout import Layout
 from gibbsdsl.lowering.restriction import Restriction, this_colour
 from gibbsdsl.lowering.rows import Rows, stage_rows, term_rows
-from gibbsdsl.lowering.running_sums import RunningSum
-from gibbsdsl.lowering.stages import Stage
+from gibbsdsl.lowering.running_sums import RunningSum, find_running_sums
+from gibbsdsl.lowering.stages import Stage, make_stages
 from gibbsdsl.lowering.tabulation import Tabulation, tabulate
 from gibbsdsl.tracing.graph import KEY, Law
 from gibbsdsl.updates.base import Classes, Values, by_site
@@ -39,7 +42,7 @@ class LocalGraph:
         sums: Sequence[RunningSum],
     ) -> None:
         self.structure, self.block, self.stage, self.sums = structure, structure.block, stage, sums
-        self.layouts: dict[Node, Layout] = {leaf: layouts[leaf] for leaf in self.block.leaves}
+        self.layouts = layouts
         self.candidates, self.points = (
             self._placeholders(stage.shape),
             self._placeholders(stage.shape),
@@ -99,6 +102,26 @@ class LocalGraph:
         found = tabulate(self.common_density)
         return None if found is None or found.classes.reads(self.common) else found
 
+    @cached_property
+    def natural(self) -> dict[Statistic, Tensor]:
+        """The coefficient of each statistic in the density, if it has such a form: see `NoRule`."""
+        spaces: dict[Node, Space] = {
+            leaf: x.space for leaf, x in zip(self.common, self.block.latents, strict=True)
+        }
+        size, rank = sum(leaf.size for leaf in self.common), self.common_density.ndim
+        found = {}
+        for statistic, node in coefficients(self.common_density, spaces).items():
+            axes = int(statistic.power or 1) if size > 1 else 0
+            moves = {-rank - i: -len(self.stage.shape) - i for i in range(1, axes + 1)}
+            found[statistic] = Tensor(move_axes(node, moves), (size,) * axes + self.stage.shape)
+        return found
+
+    def roots(self, view: str | None) -> list[Node]:
+        """What an update with this view evaluates."""
+        if view == "natural":
+            return [tensor.node for tensor in self.natural.values()]
+        return [] if view is None else [self.common_density if view == "logits" else self.density]
+
     @property
     def new_sums(self) -> list[Node]:
         return [self._moved.totals[running.node] for running in self.sums]
@@ -153,6 +176,22 @@ class LocalGraph:
         return [self.at_sites(Tensor(leaf, leaf.shape)) for leaf in self.block.leaves]
 
 
+def local_graphs(structure: Structure) -> list[list[LocalGraph]]:
+    """A graph for each stage of each run of colours. The planner and the sweep share them."""
+    if "locals" not in structure.notes:
+        colouring = structure.colouring
+        periods = colouring.periods if isinstance(colouring, Lattice) else ()
+        layouts: dict[Node, Layout] = {
+            leaf: Layout(leaf, periods) for leaf in structure.block.leaves
+        }
+        sums = find_running_sums(structure)
+        structure.notes["locals"] = [
+            [LocalGraph(structure, stage, layouts, sums) for stage in run]
+            for run in make_stages(structure)
+        ]
+    return structure.notes["locals"]
+
+
 def _runs_along_axes(term: Term) -> bool:
     """Whether a term's one reference goes through all the sites in order."""
     (reference,) = term.references
@@ -180,11 +219,20 @@ class LocalConditional:
     def _evaluate(self, tensor: Tensor, values: Mapping[Input, Array]) -> Array:
         return self._scope.bind(values).tensor(tensor)
 
-    def prepare(self, common: bool) -> None:
+    def prepare(self, view: str | None) -> None:
         """Evaluate now what every candidate shares, so that no loop over candidates repeats it."""
         graph = self._graph
-        self._scope.prepare(
-            [graph.common_density if common else graph.density], graph.candidates + graph.common
+        self._scope.prepare(graph.roots(view), graph.candidates + graph.common)
+
+    def natural_parameters(self) -> dict[Statistic, Array]:
+        # A rejection loop must not take its parameters' sums again in each attempt.
+        natural = self._graph.natural
+        return dict(
+            zip(
+                natural,
+                lax.optimization_barrier(list(map(self._scope.tensor, natural.values()))),
+                strict=True,
+            )
         )
 
     def log_density(self, values: Values) -> Array:

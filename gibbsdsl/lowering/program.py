@@ -10,15 +10,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from gibbsdsl.analysis.colouring import Lattice
 from gibbsdsl.analysis.structure import Structure
 from gibbsdsl.ir.evaluate import Scope
 from gibbsdsl.ir.nodes import Node
 from gibbsdsl.lowering.layout import Layout, Parts
-from gibbsdsl.lowering.local import LocalConditional, LocalGraph
+from gibbsdsl.lowering.local import LocalConditional, LocalGraph, local_graphs
 from gibbsdsl.lowering.restriction import COLOUR, this_colour, write, write_sites
-from gibbsdsl.lowering.running_sums import find_running_sums
-from gibbsdsl.lowering.stages import make_stages
 from gibbsdsl.random.source import Source
 from gibbsdsl.tracing.graph import KEY, Graph
 from gibbsdsl.updates.base import Clock, Update, Values
@@ -30,10 +27,8 @@ Stored = dict[str, Parts]
 def make_layouts(graph: Graph, structures: Sequence[Structure]) -> dict[Node, Layout]:
     layouts: dict[Node, Layout] = {latent.leaf: Layout(latent.leaf) for latent in graph.latents}
     for structure in structures:
-        if isinstance(structure.colouring, Lattice) and structure.colouring.count > 1:
-            layouts |= {
-                leaf: Layout(leaf, structure.colouring.periods) for leaf in structure.block.leaves
-            }
+        own = local_graphs(structure)[0][0].layouts
+        layouts |= {leaf: layout for leaf, layout in own.items() if layout.periods}
     return layouts
 
 
@@ -52,13 +47,13 @@ class StepProgram:
         self, structure: Structure, update: Update, layouts: Mapping[Node, Layout]
     ) -> None:
         self.block, self.update, self._layouts = structure.block, update, layouts
-        self._sums = find_running_sums(structure)
         self.locals: list[LocalGraph] = []
         self.runs: list[range] = []
         """Runs of colours, each as the positions of its stages in `locals`."""
-        for stages in make_stages(structure):
-            self.runs.append(range(len(self.locals), len(self.locals) + len(stages)))
-            self.locals += [LocalGraph(structure, stage, layouts, self._sums) for stage in stages]
+        for run in local_graphs(structure):
+            self.runs.append(range(len(self.locals), len(self.locals) + len(run)))
+            self.locals += run
+        self._sums = self.locals[0].sums
         self._own = [layouts[leaf] for leaf in self.block.leaves]
 
     def colour_numbers(self, run: int) -> np.ndarray:
@@ -121,12 +116,10 @@ class StepProgram:
 
     def _hoist(self, scope: Scope) -> None:
         """Evaluate before the first colour whatever does not depend on this block."""
-        for local in self.locals if self.update.view else ():
+        for local in self.locals:
             own = [*local.candidates, *local.common, *(s.held for s in self._sums), COLOUR, KEY]
             own += [node for layout in self._own for node in (layout.leaf, *layout.parts)]
-            scope.prepare(
-                [local.common_density if self.update.view == "logits" else local.density], own
-            )
+            scope.prepare(local.roots(self.update.view), own)
 
     def move(
         self,
@@ -142,8 +135,7 @@ class StepProgram:
             local, tuning = self.locals[stage], progress.tuning[stage]
             looped = local.stage.colours > 1
             conditional = self.conditional(scope, progress, stage, colour)
-            if self.update.view:
-                conditional.prepare(self.update.view == "logits")
+            conditional.prepare(self.update.view)
             own = (
                 jax.tree.map(lambda a: lax.dynamic_index_in_dim(a, colour, keepdims=False), tuning)
                 if looped

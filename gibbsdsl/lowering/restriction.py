@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Generator, Mapping, Sequence
+from functools import partial, reduce
 from typing import Any
 
 import jax.numpy as jnp
@@ -113,6 +114,15 @@ class Restriction:
     def _written(self, leaf: Node) -> Node:
         if self.stage.whole:
             return self.candidates[leaf]
+        if self.stage.size == 1:
+            axes = zip(positions(leaf.shape), map(this_colour, self.stage.sites), strict=False)
+            here = reduce(partial(apply, "and"), (apply("eq", axis, site) for axis, site in axes))
+            return apply(
+                "where",
+                here,
+                read(self.candidates[leaf], [0, *positions(leaf.shape[self.block.rank :])]),
+                self.layouts[leaf].leaf,
+            )
         operands = (
             self.layouts[leaf].leaf,
             self.candidates[leaf],

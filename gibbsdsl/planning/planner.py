@@ -12,11 +12,13 @@ from gibbsdsl.analysis.colouring import Lattice
 from gibbsdsl.analysis.structure import Structure, analyse, block_terms
 from gibbsdsl.errors import ModelError, suggestion
 from gibbsdsl.families.spaces import Continuous, Finite
+from gibbsdsl.planning.conjugacy import derive
 from gibbsdsl.planning.plan import Plan, Step
 from gibbsdsl.planning.pooling import pooled
 from gibbsdsl.planning.requests import Gibbs, Metropolis, Request, Sites, Slice
 from gibbsdsl.planning.ties import tied_groups
 from gibbsdsl.tracing.graph import Graph, Latent, Law, UserSampler
+from gibbsdsl.updates.conjugate import Conjugate
 from gibbsdsl.updates.enumeration import Enumeration, log_states
 from gibbsdsl.updates.metropolis import RandomWalk
 from gibbsdsl.updates.slice import SliceSampling
@@ -25,6 +27,7 @@ from gibbsdsl.updates.user import UserConditional, UserProposal
 _ALWAYS_ENUMERATED = 256
 _ENUMERATION_BUDGET = 2**20
 _MOST_STATES = 2**20
+_LARGEST_JOINT = 128
 
 
 def make_plan(
@@ -73,7 +76,11 @@ class _Planner:
             for latent in group:
                 del structures[latent]
         for latent, structure in structures.items():
-            step = _default(latent, structure)
+            step = (
+                self._continuous(structure)
+                if isinstance(latent.space, Continuous)
+                else _default(latent, structure)
+            )
             unused = [
                 own
                 for name, own in self.graph.unused_samplers.items()
@@ -84,6 +91,19 @@ class _Planner:
             )
             steps.append(replace(step, reason=step.reason + note))
         return steps
+
+    def _continuous(self, structure: Structure) -> Step:
+        block = structure.block
+        if 1 < structure.colouring.count == block.size and block.leaves[0].size <= _LARGEST_JOINT:
+            joint = self.structure(Block(block.latents, 0))
+            if isinstance(derived := derive(self.graph, joint), Conjugate):
+                return Step(
+                    joint, derived, "derived by algebra; every element is tied to every other"
+                )
+        derived = derive(self.graph, structure)
+        if isinstance(derived, Conjugate):
+            return Step(structure, derived, "derived by algebra")
+        return Step(structure, SliceSampling(), f"not conjugate: {derived}")
 
     def users(self, sampler: UserSampler, sites: Sites | None) -> list[Step]:
         origin, whole = sampler.origin, Block(sampler.latents, 0)
@@ -143,20 +163,22 @@ class _Planner:
         structure = self._requested_structure(request, latents)
         if isinstance(request, Metropolis):
             return [Step(structure, RandomWalk(), "as asked")]
-        needed = Finite if isinstance(request, Gibbs) else Continuous
-        for latent in latents:
-            if not isinstance(latent.space, needed):
-                why = (
-                    "is not finite, and the model gives no conditional for this block"
-                    if needed is Finite
-                    else "is not continuous"
-                )
-                raise ModelError(
-                    f"{request} is not possible: {latent.name!r} {why}. Use gd.Metropolis, or "
-                    "leave the choice to the plan."
-                )
+        others = [x.name for x in latents if not isinstance(x.space, Continuous)]
         if isinstance(request, Slice):
+            if others:
+                raise ModelError(
+                    f"{request} is not possible: {others[0]!r} is not continuous. Use "
+                    "gd.Metropolis."
+                )
             return [Step(structure, SliceSampling(), "as asked")]
+        if not all(isinstance(x.space, Finite) for x in latents):
+            derived = derive(self.graph, structure)
+            if isinstance(derived, Conjugate):
+                return [Step(structure, derived, "as asked; derived by algebra")]
+            raise ModelError(
+                f"{request} is not possible: it is not finite, the model gives no conditional for "
+                f"it, and {derived}. Use gd.Metropolis, or leave the choice to the plan."
+            )
         if log_states(structure.block) > math.log(_MOST_STATES):
             raise ModelError(
                 f"{request} would enumerate about "
@@ -195,8 +217,6 @@ class _Planner:
 
 
 def _default(latent: Latent, structure: Structure) -> Step:
-    if isinstance(latent.space, Continuous):
-        return Step(structure, SliceSampling(), "continuous, and the model gives no conditional")
     if not isinstance(latent.space, Finite):
         return Step(structure, RandomWalk(), "its values can be neither listed nor sliced")
     if structure.block.events(latent) and log_states(structure.block) > math.log(

@@ -238,7 +238,11 @@ class Reader:
     def _inline(self, equation: Any, jaxpr: Any, inputs: list[Tensor]) -> Sequence[Node]:
         name, operands = _library_name(jaxpr), [x.node for x in inputs]
         if name in _LOG_FUNCTIONS and equation.primitive.name == "custom_jvp_call":
-            return [_LOG_FUNCTIONS[name](*operands[-2:])]
+            return [
+                _LOG_FUNCTIONS[name](
+                    *(convert(x, _dtype(equation.outvars[0])) for x in operands[-2:])
+                )
+            ]
         if name == "softplus" and operands[-1].dtype.kind == "f":
             return [apply("softplus", operands[-1])]
         if name in _MATRIX_FUNCTIONS and len(inputs) == 1:

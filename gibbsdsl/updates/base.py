@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from gibbsdsl.analysis.algebra import Statistic
 from gibbsdsl.analysis.block import Block
 from gibbsdsl.ir.nodes import Shape, Tensor
 from gibbsdsl.random.source import Source
@@ -46,6 +47,9 @@ class Conditional(Protocol):
     def classes(self, values: Sequence[Sequence[np.ndarray]]) -> Classes | None:
         """The same for each of `values` by class of site, if many sites share few conditionals."""
 
+    def natural_parameters(self) -> dict[Statistic, Array]:
+        """The coefficient of each statistic, with any axes for a site's components in front."""
+
     def at_sites(self, tensor: Tensor, key: Array | None = None) -> Array:
         """The current value of a tensor whose leading axes are the block's, at these sites."""
 
@@ -72,8 +76,8 @@ class Update:
     exact = False
     """Whether it is a draw from the conditional itself."""
     rejects = False
-    view: Literal["density", "logits"] | None = "density"
-    """Which of `log_density` and `log_density_at` it evaluates, so that they can be prepared."""
+    view: Literal["density", "logits", "natural"] | None = "density"
+    """What it asks its conditional for, so that the parts which stay the same can be prepared."""
 
     def initial_tuning(self, block: Block, shape: Shape) -> Any:
         """A tree of arrays that start with the axes `shape` of the sites."""

@@ -128,7 +128,7 @@ def test_init_for_all_chains_or_for_each():
         ({"draws": 10**5, "thin": 10**5}, "at most 2,147,483,647 sweeps"),
         ({"dtype": "float16"}, "`dtype`"),
         ({"device": "abacus"}, "no 'abacus' device"),
-        ({"updates": [gd.Gibbs("n")]}, "'n' is not finite"),
+        ({"updates": [gd.Gibbs("n")]}, "it is not finite"),
         ({"updates": [gd.Gibbs("s", sites="joint")]}, r"10\^90 values"),
         ({"updates": [gd.Slice("s")]}, "not continuous"),
         ({"updates": ["x"]}, "takes items such as"),

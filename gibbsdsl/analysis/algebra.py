@@ -1,0 +1,330 @@
+"""Rewriting a density as a sum of coefficient x statistic of one site's value X.
+
+The statistics are powers of X, log X and log(1 - X); for a vector, products of its components.
+Every rule is an identity, and anything without a rule fails, so a near miss is never accepted.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from gibbsdsl.families.spaces import Between, HalfLine, Simplex, Space
+from gibbsdsl.ir.bounds import is_finite
+from gibbsdsl.ir.build import apply, as_index, mapped, move_axes, positions, read, total, total_into
+from gibbsdsl.ir.nodes import (
+    Data,
+    Map,
+    Node,
+    Read,
+    Shape,
+    Sum,
+    Where,
+    data,
+    length,
+    varying_axes,
+    walk,
+)
+from gibbsdsl.ir.tables import flatten, grid
+
+_MOST_PIECES = 256
+
+
+class Statistic(NamedTuple):
+    power: float = 0
+    log: Literal["", "log x", "log(1 - x)"] = ""
+
+    def __str__(self) -> str:
+        return self.log or ("x" if self.power == 1 else f"x^{self.power:g}")
+
+
+ONE, LINEAR, SQUARE = Statistic(), Statistic(1), Statistic(2)
+LOG, LOG_COMPLEMENT = Statistic(log="log x"), Statistic(log="log(1 - x)")
+
+
+class NoRule(Exception):
+    """The density does something to X, at `node`, that leaves the statistics."""
+
+    def __init__(self, node: Node) -> None:
+        self.node = node
+
+
+@dataclass(frozen=True)
+class _Piece:
+    """The product of `factors` and a statistic, summed over the axes `extra`.
+
+    Those axes lie in front of a node's own. For a vector X, `components` says which it reads.
+    """
+
+    statistic: Statistic
+    factors: tuple[Node, ...]
+    components: tuple[Node, ...] = ()
+    extra: Shape = ()
+
+    @property
+    def coefficient(self) -> Node:
+        return _product(self.factors)
+
+    def moved(self, rank: int, new_rank: int) -> _Piece:
+        """With the extra axes in front of `new_rank` others, rather than `rank`."""
+        moves = {-rank - 1 - i: -new_rank - 1 - i for i in range(len(self.extra))}
+        if rank == new_rank or not moves:
+            return self
+        factors, components = (
+            tuple(move_axes(n, moves) for n in part) for part in (self.factors, self.components)
+        )
+        return replace(self, factors=factors, components=components)
+
+
+Pieces = list[_Piece]
+
+
+def _product(factors: Sequence[Node]) -> Node:
+    """Known factors first, so that they fold, and then the smaller ones."""
+    ordered = sorted(factors, key=lambda factor: (bool(factor.inputs), factor.size))
+    return reduce(lambda a, b: apply("mul", a, b), ordered)
+
+
+def _number(node: Node) -> float | None:
+    return float(node.value.item()) if isinstance(node, Data) and node.size == 1 else None
+
+
+def coefficients(density: Node, leaves: Mapping[Node, Space]) -> dict[Statistic, Node]:
+    """The coefficient of each statistic but the constant, where `leaves` store one site.
+
+    For a vector, it has leading axes for the components, in front of the density's own.
+    """
+    algebra, found = _Algebra(leaves, density.dtype), dict[Statistic, Node]()
+    for piece in algebra.expand(density):
+        if piece.statistic != ONE:
+            if len(piece.components) > 2:
+                raise NoRule(density)
+            part = algebra.summed(
+                piece, density.shape, positions(density.shape), density.shape
+            ).coefficient
+            found[piece.statistic] = (
+                apply("add", found[piece.statistic], part) if piece.statistic in found else part
+            )
+    return found
+
+
+class _Algebra:
+    def __init__(self, leaves: Mapping[Node, Space], dtype: np.dtype) -> None:
+        self.leaves, self.dtype = leaves, dtype
+        self.size = sum(leaf.size for leaf in leaves)
+        self.positive = all(isinstance(s, HalfLine | Between | Simplex) for s in leaves.values())
+        self._found: dict[Node, Pieces | NoRule] = {}
+        start = 0
+        for leaf, space in leaves.items():
+            places = (
+                (as_index(start + flatten(grid(leaf.shape), leaf.shape)),) if self.size > 1 else ()
+            )
+            pieces = [_Piece(LOG if self.positive else LINEAR, (data(1, dtype),), places)]
+            if isinstance(space, Between):
+                pieces.append(_Piece(LOG_COMPLEMENT, (data(-1, dtype),)))
+            self._found[leaf], start = pieces, start + leaf.size
+
+    def _moves(self, node: Node) -> bool:
+        return node.reads(self.leaves)
+
+    def expand(self, root: Node) -> Pieces:
+        for node in walk([root], Where(lambda node: node in self._found or not self._moves(node))):
+            try:
+                self._found[node] = self._merged(node, self._rule(node))
+            except NoRule as failure:
+                self._found[node] = failure
+        found = self._found.get(root, [_Piece(ONE, (root,))])
+        if isinstance(found, NoRule):
+            raise found
+        return found
+
+    def _merged(self, node: Node, pieces: Pieces) -> Pieces:
+        alike: dict[object, _Piece] = {}
+        for piece in pieces:
+            key = (piece.statistic, piece.components, piece.extra)
+            if key in alike:
+                piece = replace(
+                    piece, factors=(apply("add", alike[key].coefficient, piece.coefficient),)
+                )
+            alike[key] = piece
+        if len(alike) > _MOST_PIECES:
+            raise NoRule(node)
+        return list(alike.values())
+
+    def _rule(self, node: Node) -> Pieces:
+        if node.dtype != self.dtype or not isinstance(node, Map | Read | Sum):
+            raise NoRule(node)
+        if isinstance(node, Map):
+            return self._map(node)
+        if any(map(self._moves, node.operands[1:])):
+            raise NoRule(node)
+        pieces = self.expand(node.operands[0])
+        if isinstance(node, Read):
+            return [_read(piece, node) for piece in pieces]
+        shape = np.broadcast_shapes(*(operand.shape for operand in node.operands))
+        pieces = [piece.moved(node.summand.ndim, len(shape)) for piece in pieces]
+        return [
+            self.summed(p, shape, node.segments or positions(node.shape), node.shape)
+            for p in pieces
+        ]
+
+    def summed(self, piece: _Piece, shape: Shape, targets: Sequence[Node], result: Shape) -> _Piece:
+        """`piece`, over `shape`, added into `targets`, with one extra axis for each component."""
+        targets, full = [*piece.components, *targets], piece.extra + shape
+        kept = varying_axes(*(target.shape for target in targets))
+        axes = [axis for axis in varying_axes(full) if axis not in kept]
+        # Scalars stay outside, so that a sum of known factors is taken once.
+        outside = [factor for factor in piece.factors if factor.size == 1]
+        inside = [factor for factor in piece.factors if factor.size > 1] or [data(1, self.dtype)]
+        # Two sides, one for each of two components, make a matrix product.
+        last = [f for f in inside if len(piece.extra) > 1 and length(f.shape, -len(full)) > 1]
+        sides = [_product(side) for side in (last, [f for f in inside if f not in last]) if side]
+        partial = total(_product(sides), full, axes)
+        reduced = tuple(1 if axis in axes else n for axis, n in enumerate(full, -len(full)))
+        extra = (self.size,) * len(piece.components)
+        dense = total_into(partial, reduced, targets, extra + result)
+        return _Piece(
+            piece.statistic,
+            (*outside, dense),
+            tuple(positions(extra + result)[: len(extra)]),
+            extra,
+        )
+
+    def _operand(self, node: Map, position: int) -> Pieces:
+        operand = node.operands[position]
+        return [piece.moved(operand.ndim, node.ndim) for piece in self.expand(operand)]
+
+    def _map(self, node: Map) -> Pieces:
+        name, last = node.operation, node.operands[-1]
+        if name == "where":
+            test = node.operands[0]
+            if self._moves(test):
+                raise NoRule(node)
+            chosen = [_selected(piece, test) for piece in self._operand(node, 1)]
+            return chosen + [_selected(p, apply("not", test)) for p in self._operand(node, 2)]
+        if name in ("add", "sub"):
+            return self._operand(node, 0) + self._scaled(
+                self._operand(node, 1), 1 if name == "add" else -1
+            )
+        if name == "neg":
+            return self._scaled(self._operand(node, 0), -1)
+        if name == "mul":
+            return self._times(node, self._operand(node, 0), self._operand(node, 1))
+        if name == "div":
+            inverse = apply("integer_pow", last, parameter=-1)
+            return self._times(
+                node,
+                self._operand(node, 0),
+                [p.moved(inverse.ndim, node.ndim) for p in self.expand(inverse)],
+            )
+        if name == "integer_pow" and node.parameter == 2:
+            return self._times(node, self._operand(node, 0), self._operand(node, 0))
+        if (lifted := self._branches(node, 6)) is not None:
+            return [piece.moved(lifted.ndim, node.ndim) for piece in self.expand(lifted)]
+        if name == "pow" and _number(last) == 2:
+            return self._times(node, self._operand(node, 0), self._operand(node, 0))
+        if not self.positive or self.size > 1 or any(map(self._moves, node.operands[1:])):
+            raise NoRule(node)
+        return self._function(node, {p.statistic: p.coefficient for p in self._operand(node, 0)})
+
+    def _scaled(self, pieces: Pieces, factor: float) -> Pieces:
+        return [replace(p, factors=(*p.factors, data(factor, self.dtype))) for p in pieces]
+
+    def _times(self, node: Map, left: Pieces, right: Pieces) -> Pieces:
+        if len(left) * len(right) > 4 * _MOST_PIECES:
+            raise NoRule(node)
+        pieces = []
+        for a in left:
+            for b in right:
+                logs = a.statistic.log or b.statistic.log
+                if (logs and ONE not in (a.statistic, b.statistic)) or len(
+                    a.components + b.components
+                ) > 2:
+                    raise NoRule(node)
+                b = b.moved(node.ndim, node.ndim + len(a.extra))
+                statistic = Statistic(a.statistic.power + b.statistic.power, logs)
+                pieces.append(
+                    _Piece(
+                        statistic,
+                        a.factors + b.factors,
+                        b.components + a.components,
+                        b.extra + a.extra,
+                    )
+                )
+        return pieces
+
+    def _branches(self, node: Node, depth: int) -> Node | None:
+        """f(where(c, a, b)) as where(c, f(a), f(b)), so that each branch is looked at alone."""
+        moving = [operand for operand in node.operands if self._moves(operand)]
+        if mapped(node, "where"):
+            return None if self._moves(node.operands[0]) else node
+        if not depth or not isinstance(node, Map) or len(moving) != 1:
+            return None
+        inner = self._branches(moving[0], depth - 1)
+        if inner is None or not mapped(inner, "where"):
+            return None
+        test, *branches = inner.operands
+        calls = ([branch if x is moving[0] else x for x in node.operands] for branch in branches)
+        return apply(
+            "where", test, *(apply(node.operation, *c, parameter=node.parameter) for c in calls)
+        )
+
+    def _function(self, node: Map, terms: dict[Statistic, Node]) -> Pieces:
+        """A function of a positive scalar X, given its argument's coefficients."""
+        name, one = node.operation, data(1, self.dtype)
+        slope = _number(terms[LOG]) if LOG in terms else None
+        if name == "exp" and slope is not None and terms.keys() <= {ONE, LOG}:
+            return [_Piece(Statistic(slope), (apply("exp", terms[ONE]) if ONE in terms else one,))]
+        is_logit = (
+            terms.keys() == {LOG, LOG_COMPLEMENT}
+            and slope in (1, -1)
+            and _number(apply("neg", terms[LOG_COMPLEMENT])) == slope
+        )
+        if is_logit and name == "softplus":
+            return self._scaled([_Piece(LOG_COMPLEMENT if slope == 1 else LOG, (one,))], -1)
+        if is_logit and name == "logistic" and slope == 1:
+            return [_Piece(LINEAR, (one,))]
+        (statistic, coefficient), *others = terms.items()
+        if others or statistic.log:
+            raise NoRule(node)
+        powers = {
+            "sqrt": 0.5,
+            "rsqrt": -0.5,
+            "abs": 1,
+            "integer_pow": node.parameter,
+            "pow": _number(node.operands[-1]),
+        }
+        if name != "log" and powers.get(name) is None:
+            raise NoRule(node)
+        applied = apply(name, coefficient, *node.operands[1:], parameter=node.parameter)
+        if name == "log":
+            return [_Piece(ONE, (applied,)), _Piece(LOG, (data(statistic.power, self.dtype),))]
+        return [_Piece(Statistic(statistic.power * powers[name]), (applied,))]
+
+
+def _read(piece: _Piece, node: Read) -> _Piece:
+    indices = [*positions(piece.extra + node.shape)[: len(piece.extra)], *node.indices]
+    factors = tuple(read(factor, indices) for factor in piece.factors)
+    return replace(
+        piece,
+        factors=factors,
+        components=tuple(as_index(read(c, indices)) for c in piece.components),
+    )
+
+
+def _selected(piece: _Piece, test: Node) -> _Piece:
+    """`piece` where `test` holds, and zero elsewhere, even if a factor is infinite there."""
+    unsafe = [factor for factor in piece.factors if not is_finite(factor)]
+    masked = unsafe or [max(piece.factors, key=lambda factor: factor.size)]
+    rest = list(piece.factors)
+    for factor in masked:
+        rest.remove(factor)
+    if all(factor.size == 1 for factor in masked) and not unsafe:
+        return replace(
+            piece, factors=(*piece.factors, apply("convert", test, parameter=masked[0].dtype))
+        )
+    return replace(piece, factors=(*rest, *(apply("where", test, f, 0) for f in masked)))

@@ -1,0 +1,62 @@
+"""Whether a block's conditional is a known family, and if not, what prevents it."""
+
+from __future__ import annotations
+
+from gibbsdsl.analysis.algebra import SQUARE, NoRule
+from gibbsdsl.analysis.structure import Structure
+from gibbsdsl.ir.bounds import bounds
+from gibbsdsl.ir.nodes import Call, Map, Node, Where, walk
+from gibbsdsl.ir.operations import PREDICATES
+from gibbsdsl.lowering.local import local_graphs
+from gibbsdsl.tracing.graph import Graph
+from gibbsdsl.updates.conjugate import Conjugate, match, may_be_conjugate
+
+
+def derive(graph: Graph, structure: Structure) -> Conjugate | str:
+    """The exact update of a block, or the reason that there is none."""
+    block = structure.block
+    if not may_be_conjugate(block):
+        return "no known family has this support"
+    try:
+        stages = [local.natural for run in local_graphs(structure) for local in run]
+    except NoRule as failure:
+        return _blame(graph, structure, failure.node)
+    statistics = {statistic for stage in stages for statistic in stage}
+    concave = all(SQUARE in stage and bounds(stage[SQUARE].node)[1] < 0 for stage in stages)
+    found = match(block, statistics, concave)
+    if found and all(match(block, stage, concave) == found for stage in stages):
+        return found
+    listed = ", ".join(sorted(map(str, statistics)))
+    return f"its terms in {listed} fit no family on its support" if listed else "no term reads it"
+
+
+def _operation(node: Node) -> str:
+    if isinstance(node, Call):
+        return node.function.name
+    if not isinstance(node, Map):
+        return "an index"
+    if node.operation == "where" or node.operation in PREDICATES:
+        return "a bound or `where`"
+    names = {
+        "positive_lgamma": "lgamma",
+        "integer_pow": "a power",
+        "mul": "a product",
+        "div": "a power",
+    }
+    return names.get(node.operation, node.operation)
+
+
+def _blame(graph: Graph, structure: Structure, culprit: Node) -> str:
+    leaves, words = structure.block.leaves, _operation(culprit)
+    origins = [
+        factor.origin.name
+        for factor in graph.factors
+        if any(
+            _operation(node) == words
+            for node in walk([factor.terms.node], Where(lambda n: not n.reads(leaves)))
+            if node.operands
+        )
+    ]
+    return f"it goes through {words}" + (
+        f" in {' or '.join(list(dict.fromkeys(origins))[:3])}" if origins else ""
+    )

@@ -1,0 +1,142 @@
+"""Exact Gibbs where a conditional's statistics are those of a known family.
+
+The coefficients of the statistics are then its natural parameters, so there is no list of
+conjugate pairs. Here x is the stored value's natural scale: itself, its exponential, or, for a
+logit, the probability. Any shift and scale from a variable's own ends is already in the algebra.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from gibbsdsl.analysis.algebra import LINEAR, LOG, LOG_COMPLEMENT, SQUARE, Statistic
+from gibbsdsl.analysis.block import Block
+from gibbsdsl.families.spaces import Between, Continuous, HalfLine, Simplex, Space
+from gibbsdsl.ir.nodes import Shape
+from gibbsdsl.random import variates
+from gibbsdsl.random.gaussian import from_precision
+from gibbsdsl.random.source import Source
+from gibbsdsl.updates.base import Clock, Conditional, Move, Update, by_site, select
+from gibbsdsl.updates.coordinates import Coordinates
+
+Natural = Mapping[Statistic, Array]
+_LARGEST_NORMAL = 2048
+
+
+def _normal(source: Source, shape: Shape, natural: Natural) -> Array:
+    precision = -2 * natural[SQUARE]
+    return natural.get(LINEAR, 0) / precision + source.normal(shape) * precision**-0.5
+
+
+def _multivariate_normal(source: Source, shape: Shape, natural: Natural) -> Array:
+    square = natural[SQUARE]
+    shift = natural.get(LINEAR, jnp.zeros(square.shape[1:]))
+    drawn = from_precision(-square - square.swapaxes(0, 1), shift, source.normal(shift.shape))
+    return jnp.moveaxis(drawn, 0, -1)
+
+
+def _truncated_normal(space: Space) -> Callable[[Source, Shape, Natural], Array]:
+    def draw(source: Source, shape: Shape, natural: Natural) -> Array:
+        scale = (-2 * natural[SQUARE]) ** -0.5
+        mean, high = natural.get(LINEAR, 0) * scale**2, 1 if isinstance(space, Between) else jnp.inf
+        standard = variates.truncated_normal(source, shape, -mean / scale, (high - mean) / scale)
+        return space.encode(jnp.clip(mean + scale * standard, 0, high))
+
+    return draw
+
+
+def _gamma(source: Source, shape: Shape, natural: Natural) -> Array:
+    """Under x^s exp(-b x^p), x^p is Gamma((s + 1) / p, b)."""
+    (statistic,) = natural.keys() - {LOG}
+    concentration = _positive((natural.get(LOG, jnp.zeros(shape)) + 1) / statistic.power)
+    log = variates.log_gamma(source, shape, concentration) - jnp.log(-natural[statistic])
+    return log / statistic.power
+
+
+def _beta(source: Source, shape: Shape, natural: Natural) -> Array:
+    powers = [natural.get(statistic, jnp.zeros(shape)) for statistic in (LOG, LOG_COMPLEMENT)]
+    first, second = variates.log_gamma(source, (2, *shape), _positive(jnp.stack(powers) + 1))
+    return first - second
+
+
+def _dirichlet(source: Source, shape: Shape, natural: Natural) -> Array:
+    logs = variates.log_gamma(source, natural[LOG].shape, _positive(natural[LOG] + 1))
+    return jnp.moveaxis(jax.nn.log_softmax(logs, 0), 0, -1)
+
+
+def _positive(concentration: Array) -> Array:
+    return jnp.where(concentration > 0, concentration, jnp.nan)
+
+
+@dataclass(frozen=True)
+class Conjugate(Update):
+    family: str
+    draw: Callable[[Source, Shape, Natural], Array] = field(compare=False)
+    exact = True
+    view = "natural"
+
+    @property
+    def name(self) -> str:  # type: ignore[override]
+        return f"Gibbs, {self.family}"
+
+    def step(self, conditional: Conditional, source: Source, tuning: Any, clock: Clock) -> Move:
+        shape, current = conditional.shape, conditional.current
+        drawn = by_site(self.draw(source, shape, conditional.natural_parameters()), shape)
+        if len(current) > 1:
+            values = Coordinates(conditional.block, shape).moved(current, drawn)
+        else:
+            values = (drawn.reshape(current[0].shape),)
+        # An improper conditional has no draw. The site stays, and the run is reported as frozen.
+        return Move(select(jnp.isfinite(drawn).all(-1), values, current))
+
+
+def site_size(block: Block) -> int:
+    return sum(leaf.size for leaf in block.leaves) // block.size
+
+
+def may_be_conjugate(block: Block) -> bool:
+    """Whether some family lives on the space of one site of `block`."""
+    spaces = [latent.space for latent in block.latents]
+    if all(type(space) is Continuous for space in spaces):
+        return site_size(block) <= _LARGEST_NORMAL
+    if isinstance(spaces[0], Simplex):
+        return 1 < site_size(block) == spaces[0].event[0]
+    return site_size(block) == 1 and isinstance(spaces[0], HalfLine | Between)
+
+
+def match(block: Block, statistics: Collection[Statistic], concave: bool) -> Conjugate | None:
+    """The family with these statistics on this space, if there is one.
+
+    `concave` says that the coefficient of x^2 is proved negative. On a bounded range a density
+    is proper without that, but is then not a truncated normal.
+    """
+    space, found = block.latents[0].space, set(statistics)
+    quadratic = SQUARE in found and found <= {LINEAR, SQUARE}
+    if type(space) is Continuous:
+        if not quadratic:
+            return None
+        return (
+            Conjugate("normal", _normal)
+            if site_size(block) == 1
+            else Conjugate("multivariate normal", _multivariate_normal)
+        )
+    if isinstance(space, Simplex):
+        return Conjugate("Dirichlet", _dirichlet) if found == {LOG} else None
+    if isinstance(space, Between) and found <= {LOG, LOG_COMPLEMENT}:
+        return Conjugate("beta", _beta)
+    if isinstance(space, HalfLine) and len(found - {LOG}) == 1:
+        (statistic,) = found - {LOG}
+        names = {LINEAR: "gamma", Statistic(-1): "inverse gamma"}
+        return Conjugate(names.get(statistic, f"gamma in {statistic}"), _gamma)
+    if quadratic and concave:
+        return Conjugate(
+            "truncated normal",
+            _truncated_normal(Between() if isinstance(space, Between) else HalfLine()),
+        )
+    return None
