@@ -1,11 +1,13 @@
 """Rewriting a density as a sum of coefficient x statistic of one site's value X.
 
-The statistics are powers of X, log X and log(1 - X); for a vector, products of its components.
+The statistics are powers of X, log X and log(1 - X); for a vector, products of its components;
+and for a positive definite matrix, the entries of X and of its inverse, and log det X.
 Every rule is an identity, and anything without a rule fails, so a near miss is never accepted.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -13,10 +15,22 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from gibbsdsl.families.spaces import Between, HalfLine, Simplex, Space
-from gibbsdsl.ir.bounds import is_finite
-from gibbsdsl.ir.build import apply, as_index, mapped, move_axes, positions, read, total, total_into
+from gibbsdsl.families.spaces import Between, HalfLine, PositiveDefinite, Simplex, Space
+from gibbsdsl.ir.bounds import bounds, is_finite
+from gibbsdsl.ir.build import (
+    apply,
+    as_index,
+    call,
+    mapped,
+    move_axes,
+    positions,
+    read,
+    shift_axes,
+    total,
+    total_into,
+)
 from gibbsdsl.ir.nodes import (
+    Call,
     Data,
     Map,
     Node,
@@ -36,7 +50,7 @@ _MOST_PIECES = 256
 
 class Statistic(NamedTuple):
     power: float = 0
-    log: Literal["", "log x", "log(1 - x)"] = ""
+    log: Literal["", "log x", "log(1 - x)", "log det x"] = ""
 
     def __str__(self) -> str:
         return self.log or ("x" if self.power == 1 else f"x^{self.power:g}")
@@ -44,6 +58,7 @@ class Statistic(NamedTuple):
 
 ONE, LINEAR, SQUARE = Statistic(), Statistic(1), Statistic(2)
 LOG, LOG_COMPLEMENT = Statistic(log="log x"), Statistic(log="log(1 - x)")
+INVERSE, LOG_DET = Statistic(-1), Statistic(log="log det x")
 
 
 class NoRule(Exception):
@@ -117,6 +132,7 @@ class _Algebra:
         self.leaves, self.dtype = leaves, dtype
         self.size = sum(leaf.size for leaf in leaves)
         self.positive = all(isinstance(s, HalfLine | Between | Simplex) for s in leaves.values())
+        self.definite = all(isinstance(space, PositiveDefinite) for space in leaves.values())
         self._found: dict[Node, Pieces | NoRule] = {}
         start = 0
         for leaf, space in leaves.items():
@@ -156,8 +172,10 @@ class _Algebra:
         return list(alike.values())
 
     def _rule(self, node: Node) -> Pieces:
-        if node.dtype != self.dtype or not isinstance(node, Map | Read | Sum):
+        if node.dtype != self.dtype:
             raise NoRule(node)
+        if isinstance(node, Call):
+            return self._matrix_function(node)
         if isinstance(node, Map):
             return self._map(node)
         if any(map(self._moves, node.operands[1:])):
@@ -165,6 +183,7 @@ class _Algebra:
         pieces = self.expand(node.operands[0])
         if isinstance(node, Read):
             return [_read(piece, node) for piece in pieces]
+        assert isinstance(node, Sum)
         shape = np.broadcast_shapes(*(operand.shape for operand in node.operands))
         pieces = [piece.moved(node.summand.ndim, len(shape)) for piece in pieces]
         return [
@@ -245,6 +264,8 @@ class _Algebra:
                     a.components + b.components
                 ) > 2:
                     raise NoRule(node)
+                if a.components and b.components and not a.statistic == b.statistic == LINEAR:
+                    raise NoRule(node)
                 b = b.moved(node.ndim, node.ndim + len(a.extra))
                 statistic = Statistic(a.statistic.power + b.statistic.power, logs)
                 pieces.append(
@@ -256,6 +277,34 @@ class _Algebra:
                     )
                 )
         return pieces
+
+    def _matrix_function(self, node: Call) -> Pieces:
+        """The inverse or log det of a known matrix times a power of X, or of a multiple of X."""
+        name, (core, *_) = node.function.name, node.function.core_shapes
+        inverts = name in ("inv", "positive_inverse")
+        if not inverts and (name, node.result) not in (("slogdet", 1), ("positive_log_det", 0)):
+            raise NoRule(node)
+        piece, *others = self.expand(node.operands[0])
+        power, coefficient = piece.statistic.power, piece.coefficient
+        if others or piece.extra or not power:
+            raise NoRule(node)
+        if self.positive and self.size == 1:
+            known = call(node.function, [coefficient])[node.result]
+            log = _Piece(LOG, (data(core[0] * power, self.dtype),))
+            return (
+                [_Piece(Statistic(-power), (known,))] if inverts else [_Piece(ONE, (known,)), log]
+            )
+        whole = piece.components == (
+            as_index(flatten(grid(core), core)),
+        ) and self.size == math.prod(core)
+        if not (self.definite and whole and bounds(coefficient)[0] > 0) or {-1, -2} & set(
+            varying_axes(coefficient.shape)
+        ):
+            raise NoRule(node)
+        if inverts:
+            return [_Piece(Statistic(-power), (apply("div", 1, coefficient),), piece.components)]
+        log_scale = apply("mul", apply("log", shift_axes(coefficient, -2)), core[0])
+        return [_Piece(ONE, (log_scale,)), _Piece(LOG_DET, (data(power, self.dtype),))]
 
     def _branches(self, node: Node, depth: int) -> Node | None:
         """f(where(c, a, b)) as where(c, f(a), f(b)), so that each branch is looked at alone."""

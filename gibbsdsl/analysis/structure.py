@@ -33,7 +33,7 @@ class Structure:
 
 
 def block_terms(graph: Graph, block: Block) -> list[Node]:
-    stacks = stack_alike(split((factor.terms for factor in graph.factors), block.leaves))
+    stacks = stack_alike(split(graph.terms, block.leaves))
     # A stack of equal terms has no axis for them.
     return [apply("mul", s.node, math.prod(s.shape) // s.node.size) for s in stacks]
 

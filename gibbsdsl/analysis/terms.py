@@ -42,11 +42,13 @@ class _Piece(NamedTuple):
         return self._replace(node=node, weight=apply("mul", self.weight, factor))
 
 
-def split(factors: Iterable[Tensor], leaves: Collection[Node]) -> list[Node]:
-    """Nodes whose elements add up to `factors`, but for terms that read none of `leaves`."""
+def split(
+    factors: Iterable[Tensor], leaves: Collection[Node], constants: bool = False
+) -> list[Node]:
+    """Nodes whose elements add up to `factors`, but for `constants` that read none of `leaves`."""
     terms: list[Node] = []
     for node, shape in factors:
-        if not node.reads(leaves) or 0 in shape:
+        if not (constants or node.reads(leaves)) or 0 in shape:
             continue
         whole = _Piece(node, shape, data(1, node.dtype), data(True))
         waiting, atoms = [whole], []
@@ -54,7 +56,9 @@ def split(factors: Iterable[Tensor], leaves: Collection[Node]) -> list[Node]:
         budget = 100 + 4 * len(walk([node]))
         while waiting and budget:
             piece, budget = waiting.pop(), budget - 1
-            if any(part.reads(leaves) for part in (piece.node, piece.weight, piece.mask)):
+            if constants or any(
+                part.reads(leaves) for part in (piece.node, piece.weight, piece.mask)
+            ):
                 parts = list(_parts(piece, leaves))
                 waiting += reversed(parts)
                 atoms += [] if parts else [piece]
@@ -78,7 +82,7 @@ def _term(piece: _Piece) -> Node:
 
 
 def _parts(piece: _Piece, leaves: Collection[Node]) -> Iterator[_Piece]:
-    node = _opened(piece.node)
+    node = opened(piece.node)
     if not node.reads(leaves):
         return
     if isinstance(node, Sum):
@@ -98,17 +102,17 @@ def _parts(piece: _Piece, leaves: Collection[Node]) -> Iterator[_Piece]:
         elif name == "mul":
             for factor, other in ((first, last), (last, first)):
                 # A factor that reads the block goes inside a sum: s @ J @ s is a term per pair.
-                into_sum = isinstance(_opened(other), Sum) and not _aggregates(factor, leaves)
+                into_sum = isinstance(opened(other), Sum) and not _aggregates(factor, leaves)
                 if other.reads(leaves) and (
                     into_sum
                     or not factor.reads(leaves)
-                    or _distributes(factor, _opened(other), leaves)
+                    or _distributes(factor, opened(other), leaves)
                 ):
                     yield piece.of(other, factor)
                     break
         elif (
             name == "convert"
-            and isinstance(count := _opened(first), Sum)
+            and isinstance(count := opened(first), Sum)
             and count.dtype.kind == "i"
         ):
             inner = _summands(piece, count)
@@ -132,10 +136,10 @@ def _aggregates(node: Node, leaves: Collection[Node]) -> bool:
     return any(isinstance(other, Sum | Call) for other in below)
 
 
-def _opened(node: Node) -> Node:
+def opened(node: Node) -> Node:
     """A rearranged or converted operation as that operation on such operands."""
     if (whole := mapped(node, "convert")) and whole[0].dtype.kind == "i" and node.dtype.kind == "f":
-        inner = _opened(whole[0])
+        inner = opened(whole[0])
         if (
             isinstance(inner, Map)
             and inner.operation in ("add", "sub", "mul", "neg")
@@ -193,16 +197,16 @@ def _branches(piece: _Piece, node: Map) -> Iterator[_Piece]:
 
 def _conditions(piece: _Piece, test: Node) -> list[_Piece]:
     """Conditions that all hold exactly when `test` does: the parts of an `and` or an `all`."""
-    opened = _opened(test)
-    if both := mapped(opened, "and"):
+    inner_test = opened(test)
+    if both := mapped(inner_test, "and"):
         return [piece._replace(node=part) for part in both]
-    if (negated := mapped(opened, "not")) and (either := mapped(_opened(negated[0]), "or")):
+    if (negated := mapped(inner_test, "not")) and (either := mapped(opened(negated[0]), "or")):
         return [piece._replace(node=apply("not", part)) for part in either]
-    if (sides := mapped(opened, "eq")) and is_literal(sides[1], 0):
-        count = _opened(sides[0])
+    if (sides := mapped(inner_test, "eq")) and is_literal(sides[1], 0):
+        count = opened(sides[0])
         if isinstance(count, Sum) and not count.segments:
             inner = _summands(piece, count)
-            failures = mapped(_opened(inner.node), "convert")
+            failures = mapped(opened(inner.node), "convert")
             if failures and failures[0].dtype == bool:
                 return [inner._replace(node=apply("not", failures[0]))]
     return [piece._replace(node=test)]

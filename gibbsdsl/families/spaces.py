@@ -151,6 +151,42 @@ class Simplex(Continuous):
 
 
 @dataclass(frozen=True)
+class PositiveDefinite(Continuous):
+    """Covariance matrices, stored as they are. The free coordinates fill a Cholesky factor L."""
+
+    @property
+    def free_event(self) -> Shape:
+        return (math.comb(self.event[0] + 1, 2),)
+
+    def encode(self, value: Array, *ends: Array) -> Array:
+        return (value + value.swapaxes(-2, -1)) / 2
+
+    def holds(self, value: Array, *ends: Array) -> Array:
+        asymmetry = jnp.abs(value - value.swapaxes(-2, -1)).max((-2, -1))
+        return jnp.isfinite(self.log_jacobian(value)).all(-1) & (
+            asymmetry <= 1e-5 * jnp.abs(value).max((-2, -1))
+        )
+
+    def to_free(self, stored: Array) -> Array:
+        root, (rows, columns) = jnp.linalg.cholesky(stored), np.tril_indices(self.event[0])
+        entries, scales = root[..., rows, columns], root[..., rows, rows]
+        return jnp.where(rows == columns, 2 * jnp.log(scales), entries / scales * self.event[0])
+
+    def from_free(self, free: Array) -> Array:
+        size, steps = self.event[0], np.arange(self.event[0])
+        entries = free[
+            ..., np.minimum(steps[:, None] * (steps[:, None] + 1) // 2 + steps, free.shape[-1] - 1)
+        ]
+        # Dividing by the size keeps a dispersed start well conditioned.
+        unit = jnp.tril(entries, -1) / size + jnp.eye(size)
+        root = unit * jnp.exp(entries[..., steps, steps, None] / 2)
+        return self.encode((root[..., :, None, :] * root[..., None, :, :]).sum(-1))
+
+    def log_jacobian(self, stored: Array) -> Array:
+        return (self.event[0] + 1) * jnp.log(jnp.diagonal(jnp.linalg.cholesky(stored), 0, -2, -1))
+
+
+@dataclass(frozen=True)
 class Transformed(Continuous):
     """The image of the reals under a NumPyro transform, stored as the preimage."""
 

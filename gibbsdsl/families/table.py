@@ -20,6 +20,7 @@ from numpyro.distributions import constraints
 
 from gibbsdsl.families import spaces
 from gibbsdsl.families.tails import log_above, log_below, log_between, log_complement
+from gibbsdsl.ir.special import positive_inverse, positive_log_det
 from gibbsdsl.random import variates
 from gibbsdsl.random.source import Source
 
@@ -87,20 +88,44 @@ def _dirichlet(d: Any, x: Array) -> Array:
 
 def _multivariate_normal(d: Any, x: Array) -> Array:
     offset, size = x - d.loc, d.event_shape[0]
-    if "precision_matrix" in vars(d):
-        square = jnp.einsum("...i,...ij->...j", offset, d.precision_matrix) * offset
-        log_root = jnp.log(_diagonal(jnp.linalg.cholesky(d.precision_matrix)))
+    # An explicit inverse shows conjugacy, but loses digits on a large, ill-conditioned matrix.
+    if "precision_matrix" in vars(d) or ("covariance_matrix" in vars(d) and size <= 32):
+        precision, log_det = _inverse_of(d, "covariance_matrix", "precision_matrix")
+        square = jnp.einsum("...i,...ij->...j", offset, precision) * offset
     else:
         identity = jnp.broadcast_to(jnp.eye(size), d.scale_tril.shape)
         whiten = solve_triangular(d.scale_tril, identity, lower=True)
         square = jnp.einsum("...ij,...j->...i", whiten, offset) ** 2
-        log_root = -jnp.log(_diagonal(d.scale_tril))
-    return log_root.sum(-1) - 0.5 * square.sum(-1) - size * _LOG_ROOT_TWO_PI
+        log_det = -2 * jnp.log(d.scale_tril[..., np.arange(size), np.arange(size)]).sum(-1)
+    return 0.5 * log_det - 0.5 * square.sum(-1) - size * _LOG_ROOT_TWO_PI
 
 
-def _diagonal(matrix: Array) -> Array:
-    steps = np.arange(matrix.shape[-1])
-    return matrix[..., steps, steps]
+def _inverse_of(d: Any, name: str, inverse_name: str) -> tuple[Array, Array]:
+    """The inverse of a matrix parameter and its log det, from whichever of the two was given."""
+    if inverse_name in vars(d):
+        inverse = jnp.asarray(getattr(d, inverse_name), float)
+        return inverse, positive_log_det(inverse)
+    matrix = jnp.asarray(getattr(d, name), float)
+    return positive_inverse(matrix), -positive_log_det(matrix)
+
+
+def _wishart(inverted: bool) -> Family:
+    def log_density(d: Any, x: Array) -> Array:
+        freedom, size = d.base_dist.concentration, d.event_shape[0]
+        names = ("scale_matrix", "rate_matrix")
+        rate, log_det = _inverse_of(d.base_dist, *(names[::-1] if inverted else names))
+        halves = (jnp.asarray(freedom)[..., None] - np.arange(size)) / 2
+        constant = gammaln(halves).sum(-1) + size * (size - 1) / 4 * math.log(math.pi)
+        power = ((-freedom if inverted else freedom) - size - 1) / 2
+        trace = (rate * (positive_inverse(x) if inverted else x)).sum((-2, -1))
+        return (
+            power * positive_log_det(x)
+            - trace / 2
+            + freedom / 2 * (log_det - size * math.log(2))
+            - constant
+        )
+
+    return Family(log_density)
 
 
 def _choices(total: Any, x: Array) -> Array:
@@ -253,6 +278,8 @@ FAMILIES: dict[type, Family] = {
         _multivariate_normal,
         Draw(_draw_multivariate, _named("loc", "scale_tril"), core_ranks=(1, 2)),
     ),
+    dist.Wishart: _wishart(inverted=False),
+    dist.InverseWishart: _wishart(inverted=True),
     dist.BernoulliProbs: _bernoulli(lambda d, x: _trials(1, x, d)),
     dist.BernoulliLogits: _bernoulli(lambda d, x: -jax.nn.softplus((1 - 2 * x) * d.logits)),
     dist.BinomialProbs: _BINOMIAL,

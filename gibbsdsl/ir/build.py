@@ -285,6 +285,8 @@ def call(function: Function, operands: Sequence[Node]) -> list[Node]:
         with jax.core.eval_context():
             values = call_batched(function, [operand.value for operand in known])
         return [data(value, given=any(operand.given for operand in known)) for value in values]
+    if len(operands) == 1 and (shared := _call_on_source(function, operands[0])):
+        return shared
     batches = (
         operand.shape[: max(operand.ndim - len(core), 0)]
         for operand, core in zip(operands, function.core_shapes, strict=True)
@@ -293,6 +295,31 @@ def call(function: Function, operands: Sequence[Node]) -> list[Node]:
     return [
         intern(Call, batch + core, dtype, tuple(operands), function, position)
         for position, (core, dtype) in enumerate(function.results)
+    ]
+
+
+def _call_on_source(function: Function, operand: Node) -> list[Node] | None:
+    """f(a[rows]) as f(a)[rows], where `rows` repeat: one factorisation for each cluster."""
+    rank = len(function.core_shapes[0])
+    if not isinstance(operand, Read) or operand.source.size >= operand.size or not rank:
+        return None
+    if not operand.source.shape[-rank:] == operand.shape[-rank:] == function.core_shapes[0]:
+        return None
+    if any(
+        operand.shape[axis] > 1 and _whole_axis(operand, axis) != axis for axis in range(-rank, 0)
+    ):
+        return None
+    return [
+        read(
+            result,
+            [
+                *(shift_axes(row, len(core) - rank) for row in operand.indices[:-rank]),
+                *positions(core),
+            ],
+        )
+        for result, (core, _) in zip(
+            call(function, [operand.source]), function.results, strict=True
+        )
     ]
 
 

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from gibbsdsl.analysis.algebra import Statistic, coefficients
+from gibbsdsl.analysis.algebra import LOG_DET, Statistic, coefficients
 from gibbsdsl.analysis.colouring import Lattice
 from gibbsdsl.analysis.incidence import Term
 from gibbsdsl.analysis.structure import Structure
@@ -111,7 +111,7 @@ class LocalGraph:
         size, rank = sum(leaf.size for leaf in self.common), self.common_density.ndim
         found = {}
         for statistic, node in coefficients(self.common_density, spaces).items():
-            axes = int(statistic.power or 1) if size > 1 else 0
+            axes = int(abs(statistic.power) or 1) if size > 1 and statistic != LOG_DET else 0
             moves = {-rank - i: -len(self.stage.shape) - i for i in range(1, axes + 1)}
             found[statistic] = Tensor(move_axes(node, moves), (size,) * axes + self.stage.shape)
         return found

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from gibbsdsl.analysis.algebra import SQUARE, NoRule
+from gibbsdsl.analysis.algebra import NoRule
 from gibbsdsl.analysis.structure import Structure
 from gibbsdsl.ir.bounds import bounds
 from gibbsdsl.ir.nodes import Call, Map, Node, Where, walk
@@ -21,12 +21,10 @@ def derive(graph: Graph, structure: Structure) -> Conjugate | str:
         stages = [local.natural for run in local_graphs(structure) for local in run]
     except NoRule as failure:
         return _blame(graph, structure, failure.node)
-    statistics = {statistic for stage in stages for statistic in stage}
-    concave = all(SQUARE in stage and bounds(stage[SQUARE].node)[1] < 0 for stage in stages)
-    found = match(block, statistics, concave)
-    if found and all(match(block, stage, concave) == found for stage in stages):
-        return found
-    listed = ", ".join(sorted(map(str, statistics)))
+    found = [match(block, {s: bounds(t.node) for s, t in stage.items()}) for stage in stages]
+    if found[0] and all(other == found[0] for other in found):
+        return found[0]
+    listed = ", ".join(sorted({str(statistic) for stage in stages for statistic in stage}))
     return f"its terms in {listed} fit no family on its support" if listed else "no term reads it"
 
 

@@ -10,6 +10,7 @@ from dataclasses import replace
 from gibbsdsl.analysis.block import Block
 from gibbsdsl.analysis.colouring import Lattice
 from gibbsdsl.analysis.structure import Structure, analyse, block_terms
+from gibbsdsl.analysis.sufficiency import with_sums_taken
 from gibbsdsl.errors import ModelError, suggestion
 from gibbsdsl.families.spaces import Continuous, Finite
 from gibbsdsl.planning.conjugacy import derive
@@ -36,7 +37,7 @@ def make_plan(
     """In the plan's own graph, like variables are pooled, unless in `updates` or `weighted`."""
     requests = [updates] if isinstance(updates, Request | str) else list(updates)
     named = [name for request in requests for name in getattr(request, "names", ())]
-    graph = pooled(graph, {*named, *weighted})
+    graph = with_sums_taken(pooled(graph, {*named, *weighted}))
     planner = _Planner(graph)
     asked = [step for request in requests for step in planner.requested(request)]
     own = [s for s in graph.samplers if not _covered(asked).issuperset(s.latents)]

@@ -66,3 +66,13 @@ def truncated_normal(source: Source, shape: Shape, low: Array, high: Array) -> A
     central = -ndtri(beyond + source[1].uniform(shape) * (ndtr(-near) - beyond))
     value = jnp.clip(jnp.where(in_tail, _reject(source[0], shape, attempt), central), near, far)
     return jnp.where(mirrored, -value, value)
+
+
+def inverse_gaussian(
+    source: Source, shape: Shape, inverse_mean: Array, concentration: Array
+) -> Array:
+    """By the smaller root of Michael, Schucany and Haas (1976), written without a subtraction."""
+    half = source[0].normal(shape) ** 2 / (2 * concentration)
+    root = 1 / (inverse_mean + half + jnp.sqrt(half * (half + 2 * inverse_mean)))
+    smaller = source[1].uniform(shape) * (1 + root * inverse_mean) <= 1
+    return jnp.where(smaller, root, 1 / (inverse_mean**2 * root))

@@ -112,6 +112,8 @@ def _events(name: str, support: Any, event: Shape) -> spaces.Space:
         return spaces.Permutation(event=event)
     if support is constraints.simplex:
         return spaces.Simplex(event=event)
+    if support is constraints.positive_definite:
+        return spaces.PositiveDefinite(event=event)
     if support is constraints.sphere:
         return spaces.Sphere(event=event)
     moves = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(support))

@@ -108,6 +108,8 @@ class Graph:
     name: str
     latents: list[Latent] = field(default_factory=list)
     factors: list[Factor] = field(default_factory=list)
+    shortened: list[Tensor] | None = None
+    """The terms of `factors` with sums over data taken, once a plan has done that."""
     values: dict[str, Tensor] = field(default_factory=dict)
     """Everything that can be recorded, by the name that it has in the result."""
     recorded: list[str] = field(default_factory=list)
@@ -122,9 +124,14 @@ class Graph:
     coords: dict[str, Any] = field(default_factory=dict)
     observed: dict[str, np.ndarray] = field(default_factory=dict)
 
+    @property
+    def terms(self) -> list[Tensor]:
+        """Arrays whose elements add up to the log-density."""
+        return [f.terms for f in self.factors] if self.shortened is None else self.shortened
+
     def log_density(self) -> Node:
         zero = data(0, jnp.result_type(float))
-        stacks = stack_alike([total(*factor.terms) for factor in self.factors])
+        stacks = stack_alike([total(*terms) for terms in self.terms])
         return add_all([zero, *(total(stack.node, stack.shape) for stack in stacks)])
 
     def scope(self, values: Mapping[str, Any]) -> Scope:

@@ -16,6 +16,7 @@ from jax.lax import GatherScatterMode
 from gibbsdsl.ir.build import apply, call, convert, reshape, shift_axes, times_log, total
 from gibbsdsl.ir.nodes import Data, Function, Node, Shape, Tensor, data
 from gibbsdsl.ir.operations import OPERATIONS
+from gibbsdsl.ir.special import positive_inverse, positive_log_det
 from gibbsdsl.ir.tables import grid
 from gibbsdsl.tracing.graph import IndexUse
 from gibbsdsl.tracing.indexing import Indexer, is_chosen_filler
@@ -71,6 +72,8 @@ _MATRIX_FUNCTIONS: dict[str, Callable[..., Any]] = {
     "inv": jnp.linalg.inv,
     "slogdet": jnp.linalg.slogdet,
     "det": jnp.linalg.det,
+    "positive_log_det": positive_log_det,
+    "positive_inverse": positive_inverse,
 }
 _LOG_FUNCTIONS: dict[str, Callable[[Node, Node], Node]] = {
     "xlogy": lambda x, y: times_log(x, apply("log", y)),
@@ -125,9 +128,10 @@ def _bind(equation: Any, changes: dict[str, Any], *arrays: Any) -> list[Any]:
 
 
 def _library_name(jaxpr: Any) -> str | None:
-    """The name of the JAX function that `jaxpr` is the body of; users' own functions have none."""
+    """The name of the library function that `jaxpr` is the body of. Users' own have none."""
     name, _, place = (jaxpr.debug_info.func_src_info or "").partition(" at ")
-    return name if "/jax/_src/" in place.replace("\\", "/") else None
+    folders = ("/jax/_src/", "/gibbsdsl/ir/")
+    return name if any(folder in place.replace("\\", "/") for folder in folders) else None
 
 
 class Reader:

@@ -7,17 +7,28 @@ logit, the probability. Any shift and scale from a variable's own ends is alread
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping
+import math
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.scipy.linalg import solve_triangular
 
-from gibbsdsl.analysis.algebra import LINEAR, LOG, LOG_COMPLEMENT, SQUARE, Statistic
+from gibbsdsl.analysis.algebra import (
+    INVERSE,
+    LINEAR,
+    LOG,
+    LOG_COMPLEMENT,
+    LOG_DET,
+    SQUARE,
+    Statistic,
+)
 from gibbsdsl.analysis.block import Block
-from gibbsdsl.families.spaces import Between, Continuous, HalfLine, Simplex, Space
+from gibbsdsl.families.spaces import Between, Continuous, HalfLine, PositiveDefinite, Simplex, Space
+from gibbsdsl.ir.bounds import Bounds
 from gibbsdsl.ir.nodes import Shape
 from gibbsdsl.random import variates
 from gibbsdsl.random.gaussian import from_precision
@@ -70,6 +81,33 @@ def _dirichlet(source: Source, shape: Shape, natural: Natural) -> Array:
     return jnp.moveaxis(jax.nn.log_softmax(logs, 0), 0, -1)
 
 
+def _wishart(source: Source, shape: Shape, natural: Natural) -> Array:
+    """Under det(X)^s exp(-tr(R X) / 2), or the same in the inverse of X, by Bartlett's factors."""
+    (statistic,) = natural.keys() - {LOG_DET}
+    size, sign = math.isqrt(len(natural[statistic])), statistic.power
+    halved = jnp.moveaxis(natural[statistic], 0, -1).reshape(*shape, size, size)
+    root = jnp.linalg.cholesky(-halved - halved.mT)
+    freedom = sign * (2 * natural.get(LOG_DET, jnp.zeros(shape)) + size + 1)
+    halves = _positive((freedom[..., None] - jnp.arange(size)) / 2)
+    diagonal = jnp.sqrt(2 * jnp.exp(variates.log_gamma(source[0], halves.shape, halves)))
+    factor = jnp.tril(source[1].normal(root.shape), -1) + diagonal[..., None] * jnp.eye(size)
+    if sign > 0:
+        half = solve_triangular(root, factor, lower=True, trans="T").mT
+    else:
+        half = solve_triangular(factor, root.mT, lower=True)
+    return (half[..., :, :, None] * half[..., :, None, :]).sum(-3)
+
+
+def _inverse_gaussian(sign: int) -> Callable[[Source, Shape, Natural], Array]:
+    """Under x^(-3/2) exp(-a x - b / x), or, with `sign` -1, the same in 1 / x."""
+
+    def draw(source: Source, shape: Shape, natural: Natural) -> Array:
+        a, b = -natural[Statistic(sign)], -natural[Statistic(-sign)]
+        return sign * jnp.log(variates.inverse_gaussian(source, shape, jnp.sqrt(a / b), 2 * b))
+
+    return draw
+
+
 def _positive(concentration: Array) -> Array:
     return jnp.where(concentration > 0, concentration, jnp.nan)
 
@@ -105,16 +143,15 @@ def may_be_conjugate(block: Block) -> bool:
     spaces = [latent.space for latent in block.latents]
     if all(type(space) is Continuous for space in spaces):
         return site_size(block) <= _LARGEST_NORMAL
-    if isinstance(spaces[0], Simplex):
-        return 1 < site_size(block) == spaces[0].event[0]
+    if isinstance(spaces[0], Simplex | PositiveDefinite):
+        return 1 < site_size(block) == math.prod(spaces[0].event)
     return site_size(block) == 1 and isinstance(spaces[0], HalfLine | Between)
 
 
-def match(block: Block, statistics: Collection[Statistic], concave: bool) -> Conjugate | None:
+def match(block: Block, statistics: Mapping[Statistic, Bounds]) -> Conjugate | None:
     """The family with these statistics on this space, if there is one.
 
-    `concave` says that the coefficient of x^2 is proved negative. On a bounded range a density
-    is proper without that, but is then not a truncated normal.
+    Each statistic comes with the bounds of its coefficient.
     """
     space, found = block.latents[0].space, set(statistics)
     quadratic = SQUARE in found and found <= {LINEAR, SQUARE}
@@ -126,15 +163,24 @@ def match(block: Block, statistics: Collection[Statistic], concave: bool) -> Con
             if site_size(block) == 1
             else Conjugate("multivariate normal", _multivariate_normal)
         )
+    if isinstance(space, PositiveDefinite):
+        names = {frozenset({LINEAR}): "Wishart", frozenset({INVERSE}): "inverse Wishart"}
+        family = names.get(frozenset(found - {LOG_DET}))
+        return Conjugate(family, _wishart) if family else None
     if isinstance(space, Simplex):
         return Conjugate("Dirichlet", _dirichlet) if found == {LOG} else None
     if isinstance(space, Between) and found <= {LOG, LOG_COMPLEMENT}:
         return Conjugate("beta", _beta)
     if isinstance(space, HalfLine) and len(found - {LOG}) == 1:
         (statistic,) = found - {LOG}
-        names = {LINEAR: "gamma", Statistic(-1): "inverse gamma"}
-        return Conjugate(names.get(statistic, f"gamma in {statistic}"), _gamma)
-    if quadratic and concave:
+        known = {LINEAR: "gamma", INVERSE: "inverse gamma"}
+        return Conjugate(known.get(statistic, f"gamma in {statistic}"), _gamma)
+    if isinstance(space, HalfLine) and found == {INVERSE, LINEAR, LOG}:
+        for sign, name in ((1, "inverse Gaussian"), (-1, "reciprocal inverse Gaussian")):
+            if statistics[LOG] == (-1 - sign / 2,) * 2:
+                return Conjugate(name, _inverse_gaussian(sign))
+    # On a bounded range a density is proper even if it is not concave, but is then not normal.
+    if quadratic and statistics[SQUARE][1] < 0:
         return Conjugate(
             "truncated normal",
             _truncated_normal(Between() if isinstance(space, Between) else HalfLine()),

@@ -7,7 +7,7 @@ import numpyro.distributions as dist
 import pytest
 
 import gibbsdsl as gd
-from gibbsdsl.families.spaces import Between, Continuous
+from gibbsdsl.families.spaces import Between, Continuous, PositiveDefinite
 from gibbsdsl.sweep.kernel import Kernel
 from gibbsdsl.updates.conjugate import Conjugate
 from tests.harness import assert_mean, assert_moments, build, run
@@ -26,6 +26,15 @@ def statistics_times(natural, space, flat):
     is_logit = isinstance(space, Between)
     log = -np.logaddexp(0, -flat) if is_logit else flat
     x = flat if type(space) is Continuous else np.exp(log)
+    if isinstance(space, PositiveDefinite):
+        x = flat.reshape(*flat.shape[:-1], *space.event)
+        entries = {1: flat, -1: np.linalg.inv(x).reshape(flat.shape)}
+        return sum(
+            c * np.linalg.slogdet(x)[1]
+            if s.log
+            else np.einsum("i...,...i->...", c, entries[s.power])
+            for s, c in natural.items()
+        )
     total = 0
     for statistic, coefficient in natural.items():
         value = {"": x**statistic.power, "log x": log, "log(1 - x)": log - flat}[statistic.log]
@@ -173,6 +182,42 @@ CONJUGATE = {
         "Dirichlet",
         build(x=dist.Dirichlet(np.ones((5, 4))), z=lambda x: dist.Categorical(x[COLUMN])),
     ),
+    "normal-Wishart": (
+        "Wishart",
+        build(
+            lambda x, mu: gd.logp(dist.MultivariateNormal(mu, precision_matrix=x), X[:, :3]),
+            x=dist.Wishart(4.0, PRECISION),
+            mu=lambda x: dist.MultivariateNormal(np.ones(3), precision_matrix=2 * x),
+        ),
+    ),
+    "covariances by label": (
+        "inverse Wishart",
+        build(
+            lambda x, z: gd.logp(dist.MultivariateNormal(np.ones(3), x[z]), X[:, :3]),
+            x=dist.InverseWishart(5.0, PRECISION).expand([4]),
+            z=LABELS,
+        ),
+    ),
+    "inverted by hand": (
+        "Wishart",
+        build(
+            lambda x: gd.logp(dist.MultivariateNormal(np.ones(3), jnp.linalg.inv(x)), X[:, :3]),
+            x=dist.Wishart(4.0, rate_matrix=PRECISION),
+        ),
+    ),
+    "scaled matrix": (
+        "gamma",
+        build(
+            lambda x: gd.logp(
+                dist.MultivariateNormal(np.ones(3), precision_matrix=x * PRECISION), X[:, :3]
+            ),
+            x=GAMMAS.base_dist,
+        ),
+    ),
+    "lasso": (
+        "reciprocal inverse Gaussian",
+        build(lambda x: normal(0.0, jnp.sqrt(x)), x=dist.Exponential(2.0).expand([30])),
+    ),
     "half line": ("truncated normal", build(lambda x: normal(x), x=dist.HalfNormal(2.0))),
     "interval": ("truncated normal", build(lambda x: normal(x), x=dist.Uniform(-1.0, 3.0))),
 }
@@ -263,6 +308,8 @@ def test_normal_vectors_are_drawn_from_their_precision(size):
 def test_scalar_families_are_drawn_from_their_parameters():
     model = build(
         lambda below: below,
+        lambda wald: -1.5 * jnp.log(wald) - wald - 4 / wald,
+        lambda flipped: -0.5 * jnp.log(flipped) - 4 * flipped - 1 / flipped,
         gamma=dist.Gamma(0.3, 2.0),
         inverse=dist.InverseGamma(12.0, 3.0),
         half=dist.HalfNormal(2.0),
@@ -270,6 +317,10 @@ def test_scalar_families_are_drawn_from_their_parameters():
         flat=dist.Uniform(2.0, 5.0),
         cut=dist.TruncatedNormal(0.0, 1.0, low=-1.0, high=0.0),
         below=gd.Interval(None, 3.0),
+        wald=gd.Positive(),
+        flipped=gd.Positive(),
+        wishart=dist.Wishart(5.0, PRECISION),
+        covariance=dist.InverseWishart(12.0, PRECISION),
     )
     assert all(step.exact for step in gd.plan(model).steps)
     draws = run(model, warmup=0)
@@ -281,6 +332,10 @@ def test_scalar_families_are_drawn_from_their_parameters():
         "flat": 3.5,
         "cut": -0.459862,
         "below": 2,
+        "wald": 2,
+        "flipped": 1 / 2 + 1 / 8,
+        "wishart": 5 * PRECISION,
+        "covariance": PRECISION / 8,
     }
     for name, truth in truths.items():
         assert_mean(draws[name], truth, within=0.01)

@@ -77,6 +77,11 @@ EXAMPLES = [
         )
     ),
     dist.StudentT(3.0, V, 2.0),
+    *(
+        kind(4.5, **{form: M})
+        for kind in (dist.Wishart, dist.InverseWishart)
+        for form in ("scale_matrix", "rate_matrix")
+    ),
     dist.DiscreteUniform(2, 9),
     dist.OrderedLogistic(0.1, V),
     NORMAL.expand([2, 3]).to_event(1),
@@ -104,12 +109,8 @@ def test_terms_match_numpyro(distribution):
     def both(key):
         value = distribution.support.feasible_like(np.zeros(distribution.shape((2,))))
         if not distribution.support.is_discrete:
-            value = dist.biject_to(distribution.support)(
-                jax.random.normal(key, value.shape)[
-                    ..., : value.shape[-1] - (type(distribution) is dist.Dirichlet)
-                ]
-                / 2
-            )
+            transform = dist.biject_to(distribution.support)
+            value = transform(jax.random.normal(key, transform.inverse_shape(value.shape)) / 2)
         elif distribution.event_shape == ():
             value = value + jax.random.bernoulli(key, shape=value.shape)
         return gd.logp(distribution, value), distribution.log_prob(value)

@@ -9,6 +9,7 @@ from jax import lax
 import gibbsdsl as gd
 from gibbsdsl.analysis.block import Block
 from gibbsdsl.analysis.structure import analyse, block_terms
+from gibbsdsl.analysis.sufficiency import with_sums_taken
 from gibbsdsl.planning.plan import Plan, Step
 from gibbsdsl.random.source import Source, seed_words
 from gibbsdsl.sweep.kernel import Kernel
@@ -142,7 +143,7 @@ class Wander(Update):
 def check(density, shape, seed):
     rng = np.random.default_rng([seed, 1])
     with jax.enable_x64(True):
-        graph = trace(build(density, x=gd.Real(shape), z=gd.Finite(3, 5)))
+        graph = with_sums_taken(trace(build(density, x=gd.Real(shape), z=gd.Finite(3, 5))))
         steps = []
         for latent in graph.latents:
             block = Block((latent,), len(latent.batch) - (rng.random() < 0.15))
