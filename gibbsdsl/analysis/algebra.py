@@ -193,12 +193,15 @@ class _Algebra:
 
     def summed(self, piece: _Piece, shape: Shape, targets: Sequence[Node], result: Shape) -> _Piece:
         """`piece`, over `shape`, added into `targets`, with one extra axis for each component."""
+        # What is constant within each sum stays outside, so that a sum of data is taken once.
+        constants = [_at_targets(factor, targets, result) for factor in piece.factors]
+        outside = [constant for constant in constants if constant is not None]
+        inside = [f for f, c in zip(piece.factors, constants, strict=True) if c is None] or [
+            data(1, self.dtype)
+        ]
         targets, full = [*piece.components, *targets], piece.extra + shape
         kept = varying_axes(*(target.shape for target in targets))
         axes = [axis for axis in varying_axes(full) if axis not in kept]
-        # Scalars stay outside, so that a sum of known factors is taken once.
-        outside = [factor for factor in piece.factors if factor.size == 1]
-        inside = [factor for factor in piece.factors if factor.size > 1] or [data(1, self.dtype)]
         # Two sides, one for each of two components, make a matrix product.
         last = [f for f in inside if len(piece.extra) > 1 and length(f.shape, -len(full)) > 1]
         sides = [_product(side) for side in (last, [f for f in inside if f not in last]) if side]
@@ -353,6 +356,16 @@ class _Algebra:
         if name == "log":
             return [_Piece(ONE, (applied,)), _Piece(LOG, (data(statistic.power, self.dtype),))]
         return [_Piece(Statistic(statistic.power * powers[name]), (applied,))]
+
+
+def _at_targets(factor: Node, targets: Sequence[Node], result: Shape) -> Node | None:
+    """`factor` for each position of `result`, if it is the same for all that is added there."""
+    if factor.size == 1:
+        return factor
+    if list(targets) == positions(result):
+        return factor if set(varying_axes(factor.shape)) <= set(varying_axes(result)) else None
+    same = isinstance(factor, Read) and factor.indices == tuple(targets)
+    return factor.operands[0] if same and factor.operands[0].shape == result else None
 
 
 def _read(piece: _Piece, node: Read) -> _Piece:

@@ -26,6 +26,11 @@ class Block:
     def leaves(self) -> tuple[Input, ...]:
         return tuple(latent.leaf for latent in self.latents)
 
+    @property
+    def site_size(self) -> int:
+        """How many numbers store one site."""
+        return sum(leaf.size for leaf in self.leaves) // self.size
+
     def events(self, latent: Latent) -> Shape:
         """The shape of the events of `latent` that one site holds."""
         return latent.batch[self.rank :]

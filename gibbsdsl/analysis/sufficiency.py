@@ -128,7 +128,8 @@ def _factors(node: Node, depth: int) -> Iterator[Node]:
     if not parts:
         yield node
     elif mapped(node, "div"):
-        yield from (*_factors(parts[0], depth - 1), apply("integer_pow", parts[1], parameter=-1))
+        yield from _factors(parts[0], depth - 1)
+        yield from (apply("integer_pow", f, parameter=-1) for f in _factors(parts[1], depth - 1))
     elif parts[0] is parts[1]:
         yield apply("integer_pow", parts[0], parameter=2)
     else:

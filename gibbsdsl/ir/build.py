@@ -32,7 +32,18 @@ from gibbsdsl.ir.tables import compress, grid, is_axis, take
 
 Index = Node | np.ndarray | int
 _COSTLY = frozenset(
-    {"exp", "log", "log1p", "sqrt", "rsqrt", "lgamma", "positive_lgamma", "logistic", "softplus"}
+    {
+        "exp",
+        "pow",
+        "log",
+        "log1p",
+        "sqrt",
+        "rsqrt",
+        "lgamma",
+        "positive_lgamma",
+        "logistic",
+        "softplus",
+    }
 )
 
 
@@ -63,7 +74,7 @@ def apply(operation: str, *arguments: Node | float, parameter: Any = None) -> No
         with np.errstate(all="ignore"):
             value = OPERATIONS[operation].numpy(*(operand.value for operand in known), *extra)
         return data(value, dtype, any(operand.given for operand in known))
-    simpler = _simplify(operation, operands, dtype)
+    simpler = _simplify(operation, operands, dtype, parameter)
     if simpler is not None:
         return simpler
     shape = np.broadcast_shapes(*(operand.shape for operand in operands))
@@ -84,7 +95,9 @@ def add_all(nodes: Sequence[Node]) -> Node:
     return reduce(lambda a, b: apply("add", a, b), nodes)
 
 
-def _simplify(operation: str, operands: tuple[Node, ...], dtype: np.dtype) -> Node | None:
+def _simplify(
+    operation: str, operands: tuple[Node, ...], dtype: np.dtype, parameter: Any
+) -> Node | None:
     first, last = operands[0], operands[-1]
     if operation == "where":
         if operands[1] is last or bounds(first) == (0, 0):
@@ -117,8 +130,16 @@ def _simplify(operation: str, operands: tuple[Node, ...], dtype: np.dtype) -> No
         return log
     if operation == "log1p" and mapped(first, "neg"):
         return _log_complement(first.operands[0])
-    if operation in _COSTLY and isinstance(first, Read) and first.source.size < first.size:
-        return read(apply(operation, first.source), first.indices)
+    costly = operation in _COSTLY or (operation == "integer_pow" and parameter < 0)
+    if (
+        costly
+        and isinstance(first, Read)
+        and first.source.size < first.size
+        and all(other.size == 1 for other in operands[1:])
+    ):
+        return read(
+            apply(operation, first.source, *operands[1:], parameter=parameter), first.indices
+        )
     return None
 
 

@@ -4,20 +4,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from string import ascii_letters
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from gibbsdsl.ir.gather import gather
 from gibbsdsl.ir.nodes import Call, Data, Function, Map, Node, Read, Sum, Tensor, Where, walk
 from gibbsdsl.ir.operations import OPERATIONS
-
-_FEW_SEGMENTS = 8
-_FOLDS, _FOLDED_SIZE = 8, 2**13
+from gibbsdsl.ir.sums import add_up
 
 
 class Scope:
@@ -56,49 +53,13 @@ class Scope:
             extra = () if node.parameter is None else (node.parameter,)
             return OPERATIONS[node.operation].jax(*map(self, node.operands), *extra)
         if isinstance(node, Sum):
-            return self._segment_sum(node) if node.segments else self._sum(node)
+            return add_up(node, self)
         if isinstance(node, Call):
             key = (node.function, node.operands)
             if key not in self._values:
                 self._values[key] = call_batched(node.function, list(map(self, node.operands)))
             return self._values[key][node.result]
         raise KeyError(f"no value is bound for {getattr(node, 'name', node)}")
-
-    def _sum(self, node: Sum) -> Array:
-        product = node.summand
-        if isinstance(product, Map) and product.operation == "mul" and node.dtype.kind == "f":
-            left, right = product.operands
-            # A product larger than both of its factors is a matrix product: never write it out.
-            if product.size > max(left.size, right.size):
-                names = [
-                    "".join(ascii_letters[a] for a, n in enumerate(shape, -len(shape)) if n != 1)
-                    for shape in (left.shape, right.shape, node.shape)
-                ]
-                factors = (jnp.squeeze(self(factor)) for factor in (left, right))
-                formula = "{},{}->{}".format(*names)
-                return jnp.einsum(formula, *factors, precision="highest").reshape(node.shape)
-        values = self(product)
-        axis = node.axes[0]
-        if node.dtype.kind != "f" or product.size < _FOLDED_SIZE or values.shape[axis] < 8 * _FOLDS:
-            return jnp.sum(values, node.axes, node.dtype, keepdims=True)
-        # XLA adds floats one by one, but adds slices to each other in vectors.
-        *folds, rest = jnp.split(
-            values, values.shape[axis] // _FOLDS * np.arange(1, _FOLDS + 1), axis
-        )
-        folded = lax.optimization_barrier(sum(folds[1:], folds[0]))
-        return folded.sum(node.axes, keepdims=True) + rest.sum(node.axes, keepdims=True)
-
-    def _segment_sum(self, node: Sum) -> Array:
-        values, *indices = (a.ravel() for a in jnp.broadcast_arrays(*map(self, node.operands)))
-        flat = indices[0]
-        for index, n in zip(indices[1:], node.shape[1:], strict=True):
-            flat = flat * n + index
-        if node.size <= _FEW_SEGMENTS:
-            # Selected, not multiplied, so that an infinite summand stays in its own segment.
-            chosen = jnp.where(flat == np.arange(node.size, dtype=np.int32)[:, None], values, 0)
-            return chosen.sum(1, node.dtype).reshape(node.shape)
-        sums = jnp.zeros(node.size, node.dtype).at[flat]
-        return sums.add(values, mode="clip", wrap_negative_indices=False).reshape(node.shape)
 
 
 def _constant(node: Data) -> Array:

@@ -68,7 +68,7 @@ class LocalGraph:
 
     def _rows_of(self, term: Term) -> list[Rows]:
         if term not in self._rows:
-            self._rows[term] = list(term_rows(term, self.stage))
+            self._rows[term] = list(term_rows(term, self.stage, self.block.site_size))
         return self._rows[term]
 
     def _restriction(self, candidates: Sequence[Input], laws: Sequence[Law] = ()) -> Restriction:
@@ -108,7 +108,7 @@ class LocalGraph:
         spaces: dict[Node, Space] = {
             leaf: x.space for leaf, x in zip(self.common, self.block.latents, strict=True)
         }
-        size, rank = sum(leaf.size for leaf in self.common), self.common_density.ndim
+        size, rank = self.block.site_size, self.common_density.ndim
         found = {}
         for statistic, node in coefficients(self.common_density, spaces).items():
             axes = int(abs(statistic.power) or 1) if size > 1 and statistic != LOG_DET else 0

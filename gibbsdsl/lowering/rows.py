@@ -15,8 +15,7 @@ from gibbsdsl.ir.nodes import Shape, varying_axes
 from gibbsdsl.ir.tables import along, compress, flatten, grid, take
 from gibbsdsl.lowering.stages import Stage
 
-_SCATTER_COST = 3
-"""What adding one partial sum into its site costs, in rows."""
+_WIDE = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +50,7 @@ def _slots(stage: Stage) -> list[np.ndarray]:
     return [table[..., None] for table in grid(stage.shape)]
 
 
-def term_rows(term: Term, stage: Stage) -> Iterator[Rows]:
+def term_rows(term: Term, stage: Stage, site_size: int) -> Iterator[Rows]:
     inverses = [_inverses(reference, term) for reference in term.references]
     if all(inverse is not None for inverse in inverses):
         found = (
@@ -60,7 +59,9 @@ def term_rows(term: Term, stage: Stage) -> Iterator[Rows]:
             if inverse is not None
         )
     else:
-        found = (_by_table(term, stage, part) for part in term.incidence)
+        # Adding a chunk's sum into its site costs a few rows, and more if that is a matrix.
+        overhead = 2 + min(site_size, 14)
+        found = (_by_table(term, stage, part, overhead) for part in term.incidence)
     yield from (rows for rows in found if rows is not None and rows.real.any())
 
 
@@ -133,7 +134,7 @@ def _by_inverse(term: Term, stage: Stage, which: int, inverses: list[Inverse]) -
     return Rows(shape, positions, stage.sites, _slots(stage), compress(real))
 
 
-def _by_table(term: Term, stage: Stage, incidence: sparse.csr_array) -> Rows | None:
+def _by_table(term: Term, stage: Stage, incidence: sparse.csr_array, overhead: int) -> Rows | None:
     """Rows in chunks of one width. A busy site has several, so a hub pads nothing else."""
     full = (*stage.shape, stage.colours)
     members = np.broadcast_to(flatten(stage.sites, term.sites), full).reshape(-1, stage.colours)
@@ -143,8 +144,9 @@ def _by_table(term: Term, stage: Stage, incidence: sparse.csr_array) -> Rows | N
     )
     if not degrees.any():
         return None
-    width = _chunk_width(degrees)
+    width = _chunk_width(degrees, overhead)
     slots: Sequence[np.ndarray]
+    sites: Sequence[np.ndarray]
     if width >= degrees.max():
         shape, slots, sites = stage.shape, _slots(stage), stage.sites
         first, left = starts.reshape(full), degrees.reshape(full)
@@ -159,19 +161,25 @@ def _by_table(term: Term, stage: Stage, incidence: sparse.csr_array) -> Rows | N
             starts[slot, colours] + chunk * width,
             (degrees[slot, colours] - chunk * width) * used,
         )
-    depth = along(np.arange(width, dtype=np.int32), -len(shape) - 2)
+    if width < _WIDE:
+        depth, shape = along(np.arange(width, dtype=np.int32), -len(shape) - 2), (width, *shape)
+    else:
+        # A wide chunk lies together, as a matrix product over it wants.
+        depth, shape = np.arange(width, dtype=np.int32)[:, None], (*shape, width)
+        first, left = first[..., None, :], left[..., None, :]
+        slots, sites = ([table[..., None, :] for table in tables] for tables in (slots, sites))
     entries = np.minimum(first + np.minimum(depth, np.maximum(left - 1, 0)), incidence.nnz - 1)
     spanned = np.unravel_index(incidence.indices[entries], term.span) if term.span else ()
     placed = {axis: spanned[axis] for axis in varying_axes(term.span)}
-    shape, positions = _with_other_axes(term, placed, (width, *shape))
+    shape, positions = _with_other_axes(term, placed, shape)
     return Rows(shape, positions, sites, slots, compress(depth < left))
 
 
-def _chunk_width(degrees: np.ndarray) -> int:
+def _chunk_width(degrees: np.ndarray, overhead: int) -> int:
     most = int(degrees.max())
     costs = {most: most * len(degrees)}
     for width in (2**power for power in range((most - 1).bit_length())):
-        costs[width] = int((-(-degrees // width)).sum(0).max()) * (width + _SCATTER_COST)
+        costs[width] = int((-(-degrees // width)).sum(0).max()) * (width + overhead)
     return min(costs, key=costs.__getitem__)
 
 

@@ -134,18 +134,14 @@ class Conjugate(Update):
         return Move(select(jnp.isfinite(drawn).all(-1), values, current))
 
 
-def site_size(block: Block) -> int:
-    return sum(leaf.size for leaf in block.leaves) // block.size
-
-
 def may_be_conjugate(block: Block) -> bool:
     """Whether some family lives on the space of one site of `block`."""
     spaces = [latent.space for latent in block.latents]
     if all(type(space) is Continuous for space in spaces):
-        return site_size(block) <= _LARGEST_NORMAL
+        return block.site_size <= _LARGEST_NORMAL
     if isinstance(spaces[0], Simplex | PositiveDefinite):
-        return 1 < site_size(block) == math.prod(spaces[0].event)
-    return site_size(block) == 1 and isinstance(spaces[0], HalfLine | Between)
+        return 1 < block.site_size == math.prod(spaces[0].event)
+    return block.site_size == 1 and isinstance(spaces[0], HalfLine | Between)
 
 
 def match(block: Block, statistics: Mapping[Statistic, Bounds]) -> Conjugate | None:
@@ -160,7 +156,7 @@ def match(block: Block, statistics: Mapping[Statistic, Bounds]) -> Conjugate | N
             return None
         return (
             Conjugate("normal", _normal)
-            if site_size(block) == 1
+            if block.site_size == 1
             else Conjugate("multivariate normal", _multivariate_normal)
         )
     if isinstance(space, PositiveDefinite):
