@@ -205,11 +205,11 @@ def compile(
             f"gd.compile runs inside your JAX code, whose precision is not {dtype}. Put both in "
             f"`with jax.enable_x64({not jax.config.jax_enable_x64}):`, or leave `dtype` out."
         )
-    kernel = _kernel(trace(model, data, fix, coords), updates, scan)
-    starter = Starter(
-        kernel.graph, seed_words(0), read_init(kernel.graph, init, 1), find_device(None)
-    )
-    return embed(kernel, starter, _count("warmup", warmup, 0))
+    with jax.core.eval_context():  # Setting up runs at once, even under the caller's `jit`.
+        kernel = _kernel(trace(model, data, fix, coords), updates, scan)
+        given = read_init(kernel.graph, init, 1)
+        starter = Starter(kernel.graph, seed_words(0), given, find_device(None))
+        return embed(kernel, starter, _count("warmup", warmup, 0))
 
 
 def _kernel(graph: Graph, updates: Updates, scan: str | Scan) -> Kernel:

@@ -76,6 +76,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options = vars(_parser().parse_args(arguments))
     command, out = options.pop("command"), options.pop("out", None)
     try:
+        if out and out.resolve() in [
+            options[key].resolve() for key in ("model", "data") if key in options
+        ]:
+            raise ModelError(f"--out would overwrite the input {out}. Choose another name.")
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: print(
                 f"warning: {message}", file=sys.stderr

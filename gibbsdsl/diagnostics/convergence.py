@@ -26,15 +26,20 @@ def problems(graph: Graph, run: Run, dispersed: bool) -> list[str]:
     with np.errstate(all="ignore"):
         for name, means, variances, count, ess in _moments(graph, run):
             moves = name in graph.by_name and _can_move(graph, name)
-            fault = _judge(
-                means,
-                variances,
-                count,
-                ess,
-                moves and not dispersed,
-                moves
-                and not graph.by_name[name].space.discrete
-                and graph.by_name[name].cells is None,
+            overflows = name in graph.by_name and not np.isfinite(means).all()
+            fault = (
+                "its draws overflow"
+                if overflows
+                else _judge(
+                    means,
+                    variances,
+                    count,
+                    ess,
+                    moves and not dispersed,
+                    moves
+                    and not graph.by_name[name].space.discrete
+                    and graph.by_name[name].cells is None,
+                )
             )
             if fault:
                 found[name] = f"{name} ({fault})"

@@ -47,11 +47,6 @@ def _dataset(
         dim: np.asarray(graph.coords[dim]) if dim in graph.coords else np.arange(n)
         for dim, n in sizes.items()
     }
-    coords |= {
-        name: value
-        for name, value in graph.coords.items()
-        if isinstance(value, tuple) and value[0] in sizes
-    }
     return xr.Dataset(variables, coords, attrs)
 
 

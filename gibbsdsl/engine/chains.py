@@ -119,7 +119,7 @@ class Advance:
         words = jax.vmap(seeded(Source.key_words, SWEEPS), (None, 0))(seed, group.chains)
 
         def sweep(number: Array, state: State) -> State:
-            clock = Clock(number, number < leg.warmup)
+            clock = Clock(number, leg.warmup)
             one = lambda words, state: self.kernel.sweep(state, Source(words)[number], clock)  # noqa: E731
             return batched(one, self.width)(words, state)
 

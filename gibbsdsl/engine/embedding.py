@@ -76,7 +76,7 @@ def embed(kernel: Kernel, starter: Starter, warmup: int) -> Sampler:
         return ChainState(kernel.initial(values), jnp.int32(0), kernel)
 
     def step(key: Array, state: ChainState) -> ChainState:
-        inner = kernel.sweep(state.inner, _source(key), Clock(state.sweeps, state.sweeps < warmup))
+        inner = kernel.sweep(state.inner, _source(key), Clock(state.sweeps, warmup))
         return ChainState(inner, jnp.minimum(state.sweeps, 2**31 - 2) + 1, kernel)
 
     return Sampler(jax.jit(init), jax.jit(step))

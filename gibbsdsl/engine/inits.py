@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from gibbsdsl.errors import ModelError, suggestion
-from gibbsdsl.model.data import numeric
+from gibbsdsl.model.data import aligned, numeric
 from gibbsdsl.tracing.graph import Graph
 
 Given = dict[str, np.ndarray]
@@ -52,7 +52,8 @@ def _is_fixed(graph: Graph, name: str) -> bool:
 
 def _free_cells(graph: Graph, name: str, value: Any) -> np.ndarray:
     latent, shape = graph.by_name[name], graph.values[name].shape
-    array = numeric(f"The `init` of {name!r}", value)
+    what, dims = f"The `init` of {name!r}", graph.dims[name]
+    array = numeric(what, aligned(what, value, graph.coords.get(dims[0]) if dims else None))
     if array.ndim > len(shape) or array.shape != shape[len(shape) - array.ndim :]:
         raise ModelError(f"`init` gives {name!r} the shape {array.shape}, but it has {shape}.")
     array = np.broadcast_to(array, shape)

@@ -99,8 +99,8 @@ class Starter:
             raise ModelError(
                 "No feasible start was found: the log-density is -inf in "
                 f"{_culprits(self.graph, start.totals == -np.inf)}. {advice}; otherwise check the "
-                "constraints, the distributions' parameters, and that the data lies in their "
-                "supports."
+                "constraints, the distributions' parameters (probabilities must sum to 1), and "
+                "that the data lies in their supports."
             )
         return start.values
 
@@ -116,7 +116,7 @@ def refuse_invalid(graph: Graph, start: Start) -> None:
         kind = "NaN" if np.isnan(start.totals).any() else "+inf"
         raise ModelError(
             f"The log-density is {kind} in {_culprits(graph, ~np.isfinite(start.totals))}, at a "
-            "state within the variables' domains. Look for a log or root of a negative number, "
-            "0 * inf or 0 / 0. Narrow the domain, or forbid such states with "
-            "jnp.where(allowed, term, -jnp.inf)."
+            "state within the variables' domains. Look for a log or root of a negative number, 0 "
+            "* inf, 0 / 0, or data at the very end of its support. Narrow the domain, or forbid "
+            "such states with jnp.where(allowed, term, -jnp.inf)."
         )

@@ -5,11 +5,12 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpyro.distributions as dist
 from jax import Array
+from jax.nn import logsumexp
 from numpyro.distributions import constraints
 
 from gibbsdsl.errors import ModelError
-from gibbsdsl.families.supports import OneOf, contains, describe, innermost
-from gibbsdsl.families.table import family_of, unguarded
+from gibbsdsl.families.supports import Integers, OneOf, contains, describe, innermost, limits
+from gibbsdsl.families.table import family_of, log_probabilities, unguarded
 
 Shape = tuple[int, ...]
 
@@ -27,8 +28,47 @@ class Unwrapped(NamedTuple):
 
     @property
     def support(self) -> Any:
+        if _is_mixture(self.base):
+            return _mixed_support(self.base)
         family = family_of(self.base)
         return self.base.support if family is None or family.support is None else family.support
+
+
+def _is_mixture(distribution: Any) -> bool:
+    return (
+        type(distribution) in (dist.MixtureSameFamily, dist.MixtureGeneral)
+        and not distribution.event_shape
+    )
+
+
+def _components(mixture: Any) -> list[Any]:
+    general = isinstance(mixture, dist.MixtureGeneral)
+    return list(mixture.component_distributions) if general else [mixture.component_distribution]
+
+
+def _mixed_support(mixture: Any) -> Any:
+    """NumPyro gives the first component's support. Where they differ, each guards its own."""
+    first, *others = (unwrap(component).support for component in _components(mixture))
+    if all(end is None or isinstance(end, int | float) for end in limits(first)) and all(
+        other is first for other in others
+    ):
+        return first
+    return Integers(None, None) if first.is_discrete else constraints.real
+
+
+def _mixed(mixture: Any, value: Array) -> Array:
+    parts = [
+        log_terms(
+            unwrap(c), value if isinstance(mixture, dist.MixtureGeneral) else value[..., None]
+        )
+        for c in _components(mixture)
+    ]
+    terms = (
+        jnp.stack(jnp.broadcast_arrays(*parts), -1)
+        if isinstance(mixture, dist.MixtureGeneral)
+        else parts[0]
+    )
+    return logsumexp(terms + log_probabilities(mixture.mixing_distribution), -1)
 
 
 def unwrap(distribution: Any) -> Unwrapped:
@@ -95,7 +135,7 @@ def log_terms(unwrapped: Unwrapped, value: Any, in_space: bool = False) -> Array
     for requirement in requirements(base):
         if requirement.cheap:
             allowed &= requirement.holds
-    terms = jnp.where(allowed, unguarded(base, value), -jnp.inf)
+    terms = jnp.where(allowed, (_mixed if _is_mixture(base) else unguarded)(base, value), -jnp.inf)
     batch = jnp.broadcast_shapes(unwrapped.batch, value.shape[: value.ndim - len(base.event_shape)])
     return jnp.broadcast_to(jnp.where(unwrapped.mask, terms, 0), batch)
 

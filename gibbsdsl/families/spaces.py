@@ -35,6 +35,11 @@ class Space:
         return jnp.result_type(float)
 
     @property
+    def unbounded(self) -> bool:
+        """Whether a flat density on this space is known to be improper."""
+        return type(self) in (Continuous, HalfLine, PositiveDefinite)
+
+    @property
     def discrete(self) -> bool:
         return self.dtype.kind == "i"
 
@@ -51,7 +56,8 @@ class Space:
 
     def holds(self, value: Array, *ends: Array) -> Array:
         """Whether each event of `value` lies in this space."""
-        finite = jnp.isfinite(self.encode(value, *ends))
+        # JAX's samplers return the largest float where they have failed.
+        finite = jnp.abs(self.encode(value, *ends)) < jnp.finfo(self.dtype).max
         return finite.all(tuple(range(-len(self.stored_event), 0)))
 
     def batch_shape(self, stored: Array) -> Shape:
@@ -311,7 +317,11 @@ class Integer(Jumping):
         return jnp.clip(value, low, high).astype(self.dtype)
 
     def jump(self, source: Source, stored: Array, scale: Array) -> tuple[Array, Array]:
-        candidate = stored + _step(source, stored.shape, scale)
+        # Some jumps ignore the tuned scale, to leave a spike such as a zero-inflated count's.
+        far, size = source[0].uniform((2, *stored.shape))
+        candidate = stored + _step(
+            source[1], stored.shape, jnp.where(far < 0.25, jnp.exp(7 * size), scale)
+        )
         return self.clip(candidate), self.holds(candidate)
 
 

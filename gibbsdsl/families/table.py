@@ -140,14 +140,14 @@ def _trials(total: Any, x: Array, d: Any) -> Array:
     return jnp.where(x == 0, 0, x * log_yes) + jnp.where(x == total, 0, (total - x) * log_no)
 
 
-def _log_probabilities(d: Any) -> Array:
+def log_probabilities(d: Any) -> Array:
     if isinstance(d, dist.CategoricalProbs | dist.MultinomialProbs):
         return jnp.log(d.probs)
     return d.logits - jax.nn.logsumexp(d.logits, -1, keepdims=True)
 
 
 def _categorical(d: Any, x: Array) -> Array:
-    logs = _log_probabilities(d)
+    logs = log_probabilities(d)
     shape = jnp.broadcast_shapes(x.shape, logs.shape[:-1])
     index = jnp.broadcast_to(x.astype(int), shape)[..., None]
     table = jnp.broadcast_to(logs, shape + logs.shape[-1:])
@@ -155,7 +155,7 @@ def _categorical(d: Any, x: Array) -> Array:
 
 
 def _multinomial(d: Any, x: Array) -> Array:
-    weighted = jnp.where(x == 0, 0, x * _log_probabilities(d))
+    weighted = jnp.where(x == 0, 0, x * log_probabilities(d))
     return gammaln(d.total_count + 1.0) - gammaln(x + 1.0).sum(-1) + weighted.sum(-1)
 
 
@@ -233,7 +233,7 @@ _BETA = Family(
     _beta, Draw(_draw_beta, _named("concentration1", "concentration0"), spaces.Between())
 )
 _BINOMIAL = Family(lambda d, x: _choices(d.total_count, x) + _trials(d.total_count, x, d))
-_CATEGORICAL = Family(_categorical, _choice(_log_probabilities))
+_CATEGORICAL = Family(_categorical, _choice(log_probabilities))
 _TRUNCATED_NORMAL = Family(_truncated, Draw(_draw_truncated, _truncation))
 
 FAMILIES: dict[type, Family] = {

@@ -176,10 +176,12 @@ def _hidden_log(node: Node, depth: int = 8) -> Node | None:
 
 
 def _log_complement(node: Node) -> Node | None:
-    """log(1 - `node`), where `node` is held as a logit."""
+    """log(1 - `node`), where `node` or that complement is held as a logit."""
     if isinstance(node, Read):
         log = _log_complement(node.source)
         return log and read(log, node.indices)
+    if (parts := mapped(node, "sub")) and is_literal(parts[0], 1):
+        return _hidden_log(parts[1])
     if mapped(node, "logistic"):
         return apply("neg", apply("softplus", node.operands[0]))
     return None

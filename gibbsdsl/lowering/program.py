@@ -18,7 +18,7 @@ from gibbsdsl.lowering.local import LocalConditional, LocalGraph, local_graphs
 from gibbsdsl.lowering.restriction import COLOUR, this_colour, write, write_sites
 from gibbsdsl.random.source import Source
 from gibbsdsl.tracing.graph import KEY, Graph
-from gibbsdsl.updates.base import Clock, Update, Values
+from gibbsdsl.updates.base import Clock, Update, Values, select
 
 Stored = dict[str, Parts]
 """Each latent's stored value, in its layout."""
@@ -44,8 +44,14 @@ class Progress(NamedTuple):
 
 class StepProgram:
     def __init__(
-        self, structure: Structure, update: Update, layouts: Mapping[Node, Layout]
+        self,
+        structure: Structure,
+        update: Update,
+        layouts: Mapping[Node, Layout],
+        waits: bool = False,
     ) -> None:
+        """With `waits`, the block stays where it is while the chain is settling."""
+        self._waits = waits
         self.block, self.update, self._layouts = structure.block, update, layouts
         self.locals: list[LocalGraph] = []
         self.runs: list[range] = []
@@ -142,6 +148,8 @@ class StepProgram:
                 else tuning
             )
             values, own, accepted = self.update.step(conditional, source[position], own, clock)
+            if self._waits:
+                values = select(clock.settling, conditional.current, values)
             # Without a barrier, XLA repeats a colour's whole draw inside each neighbour's read.
             values = lax.optimization_barrier(values)
             own = (

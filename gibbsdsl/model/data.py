@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
@@ -19,6 +20,10 @@ def numeric(what: str, value: Any) -> np.ndarray:
         value = value.astype(object).filled(np.nan) if np.ma.is_masked(value) else value.data
     try:
         array = np.asarray(value)
+    except jax.errors.TracerArrayConversionError as error:
+        raise ModelError(
+            f"{what} is traced by JAX. Call gibbsdsl outside `jit`, on concrete data."
+        ) from error
     except ValueError as error:
         raise ModelError(
             f"{what} must be a rectangular array, but its rows differ in length."
@@ -41,6 +46,8 @@ def numeric(what: str, value: Any) -> np.ndarray:
         )
     if array.dtype.kind == "b":
         return array
+    if isinstance(value, list) and not array.size:
+        array = array.astype(int)  # An empty list may be of indices, and NumPy takes it for floats.
     dtype = jnp.result_type(int if array.dtype.kind in "iu" else float)
     with np.errstate(over="ignore"):
         widened = array.astype(dtype, copy=False)
@@ -48,6 +55,23 @@ def numeric(what: str, value: Any) -> np.ndarray:
     if widened is not array and lost.any():
         raise ModelError(f"{what} holds {array[lost].flat[0]}, which does not fit in {dtype}.")
     return widened
+
+
+def is_boolean(value: Any) -> bool:
+    """Whether the cells of `value` that are present are True and False."""
+    array = np.asarray(value)
+    if array.dtype != object:
+        return array.dtype == bool
+    return all(isinstance(cell, bool | np.bool_) for cell in array[~np.asarray(pd.isna(array))])
+
+
+def aligned(what: str, value: Any, labels: pd.Index | None) -> Any:
+    """A labelled pandas Series in the order of `labels`, with NaN for those that it lacks."""
+    if not isinstance(value, pd.Series) or labels is None or isinstance(value.index, pd.RangeIndex):
+        return value
+    for label in value.index.difference(labels):
+        raise ModelError(f"{what} has the label {label!r}, which is not among the `coords`.")
+    return value.reindex(labels)
 
 
 def argument(what: str, value: Any) -> Any:
@@ -96,7 +120,11 @@ class Dataset:
                 f"The `coords` of {name!r} must be a list of labels, but got {labels!r}."
             )
         index = pd.Index(labels if isinstance(labels, list | tuple) else np.asarray(labels))
-        return index.dropna().unique() if name in self else index
+        if name in self:
+            return index.dropna().unique()
+        for label in index[index.duplicated()]:
+            raise ModelError(f"The `coords` of {name!r} have the label {label!r} more than once.")
+        return index
 
     def column(self, name: str) -> Any:
         """The data of this name, as codes if it is named in `coords`."""

@@ -70,6 +70,12 @@ class _Planner:
 
     def defaults(self, latents: Sequence[Latent]) -> list[Step]:
         structures = {x: self.structure(Block((x,), x.element_rank)) for x in latents}
+        for latent, structure in structures.items():
+            if not structure.terms and latent.space.unbounded:
+                raise ModelError(
+                    f"No term reads {latent.name!r}, whose domain is unbounded, so it has no "
+                    "distribution. Give it a prior, or remove it."
+                )
         steps = []
         for group in tied_groups(structures):
             reason = "few states, tied so strongly that one at a time could stick"

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from gibbsdsl.families.spaces import Between, Continuous, HalfLine, PositiveDefinite
 from gibbsdsl.ir.evaluate import Scope
 from gibbsdsl.ir.nodes import data
 from gibbsdsl.lowering.program import StepProgram, Stored, make_layouts
@@ -17,6 +18,8 @@ from gibbsdsl.planning.plan import Plan
 from gibbsdsl.random.source import Source
 from gibbsdsl.sweep.scans import PermutedScan, RandomScan, Scan, SystematicScan
 from gibbsdsl.updates.base import Clock
+
+_SCALES = {HalfLine, Between, PositiveDefinite}
 
 
 class State(NamedTuple):
@@ -34,7 +37,16 @@ class Kernel:
     def __init__(self, plan: Plan, scan: Scan) -> None:
         self.plan, self.graph, self.scan = plan, plan.graph, scan
         self.layouts = make_layouts(plan.graph, [step.structure for step in plan.steps])
-        self.programs = [StepProgram(s.structure, s.kernel, self.layouts) for s in plan.steps]
+        # Scales wait for locations to reach the data. Otherwise one variance absorbs the whole
+        # offset of a distant start, the others collapse, and the chain crawls.
+        spaces = [[type(x.space) for x in step.structure.block.latents] for step in plan.steps]
+        has_locations = any(Continuous in own for own in spaces)
+        self.programs = [
+            StepProgram(
+                step.structure, step.kernel, self.layouts, has_locations and set(own) <= _SCALES
+            )
+            for step, own in zip(plan.steps, spaces, strict=True)
+        ]
         self._runs = [(i, run) for i, p in enumerate(self.programs) for run in range(len(p.runs))]
         counts = np.array([self.programs[i].colours(run) for i, run in self._runs])
         self._ends = data(np.cumsum(counts), np.int32)

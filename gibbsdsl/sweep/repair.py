@@ -12,7 +12,7 @@ from jax import Array, lax
 from gibbsdsl.analysis.block import Block
 from gibbsdsl.analysis.structure import analyse, block_terms
 from gibbsdsl.analysis.terms import guard_of
-from gibbsdsl.families.spaces import Finite
+from gibbsdsl.families.spaces import Continuous, Finite
 from gibbsdsl.ir.bounds import is_finite
 from gibbsdsl.ir.build import apply, convert, mapped
 from gibbsdsl.ir.nodes import Node
@@ -30,10 +30,11 @@ _CYCLE = 64
 _WORK = 2e8
 
 
-def _penalty(term: Node) -> Node:
+def _penalty(term: Node, overflows: bool) -> Node:
     """0 where a term is finite, and elsewhere -1 or less: the less, the further off a bound is."""
     guard = guard_of(term)
-    cost: Node | float = -1.0
+    # Overshooting into overflow must not look better than falling short of a bound.
+    cost: Node | float = -100.0 if overflows and guard is None else -1.0
     if guard is not None and (sides := mapped(guard, "lt", "le", "gt", "ge")):
         gap = apply("abs", apply("sub", *(convert(side, term.dtype) for side in sides)))
         # A NaN gap must still count as broken.
@@ -54,6 +55,8 @@ class _Anneal(Update):
         scale = jnp.exp(9 * source[0].uniform(conditional.shape) - 7)
         free = coordinates.of(current)
         step = scale[..., None] * (1 + jnp.abs(free)) * source[1].normal(free.shape)
+        if type(conditional.block.latents[0].space) is not Continuous:
+            step = jnp.clip(step, -3, 3)  # These coordinates are logs.
         reach = scale * (8 + jnp.abs(current[0]).reshape(*conditional.shape, -1).max(-1))
         candidate, valid = jumped(
             conditional, source[2], coordinates.moved(current, free + step), reach
@@ -73,7 +76,11 @@ class Repair:
         steps = []
         for latent in graph.latents:
             block = Block((latent,), len(latent.batch))
-            terms = [_penalty(term) for term in block_terms(graph, block) if not is_finite(term)]
+            terms = [
+                _penalty(term, not latent.space.discrete)
+                for term in block_terms(graph, block)
+                if not is_finite(term)
+            ]
             if terms and latent.name not in held:
                 steps.append(Step(analyse(block, terms), _Anneal(), "repair"))
         self._kernel = Kernel(Plan(graph, steps), SystematicScan()) if steps else None
@@ -87,7 +94,7 @@ class Repair:
 
         def sweep(carry: tuple[Array, State, Start]) -> tuple[Array, State, Start]:
             turn, state, _ = carry
-            state = kernel.sweep(state, source[turn], Clock(turn, jnp.asarray(False)))
+            state = kernel.sweep(state, source[turn], Clock(turn, 0))
             return turn + 1, state, assess(kernel.graph, kernel.values(state), start.holds)
 
         def again(carry: tuple[Array, State, Start]) -> Array:

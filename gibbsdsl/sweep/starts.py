@@ -121,8 +121,14 @@ def _dispersed(
             return space.from_free(spread.radius * offset)
         return reach * offset + (0 if centre is None else centre)
     if isinstance(space, Integer):
-        middle = space.clip(jnp.zeros(latent.batch) if centre is None else centre)
-        return space.clip(middle + jnp.round(2 * reach * (2 * source.uniform(latent.batch) - 1)))
+        # Half start by zero, where a count can have a mode of its own.
+        side, offset = source.uniform((2, *latent.batch))
+        middle = space.clip(
+            side * 0
+            if centre is None
+            else jnp.where((side < 0.5) & jnp.isfinite(centre), centre, 0)
+        )
+        return space.clip(middle + jnp.round(2 * reach * (2 * offset - 1)))
     assert isinstance(space, Jumping)
     stored = space.scatter(source, latent.batch, *ends)
     if isinstance(space, Finite):

@@ -10,9 +10,10 @@ import numpy as np
 
 from gibbsdsl.errors import ModelError
 from gibbsdsl.families.density import log_terms, supported
-from gibbsdsl.ir.build import is_literal, reshape
+from gibbsdsl.ir.bounds import bounds
+from gibbsdsl.ir.build import convert, is_literal, reshape
 from gibbsdsl.ir.nodes import Data, Shape, Tensor, placeholder
-from gibbsdsl.model.data import Dataset, first_position
+from gibbsdsl.model.data import Dataset, first_position, is_boolean
 from gibbsdsl.model.declarations import Declaration
 from gibbsdsl.model.model import Model
 from gibbsdsl.tracing import latents
@@ -173,9 +174,12 @@ class _Builder:
         self.graph.observed[name], self.graph.dims[name] = known, declaration.dims
         if not missing.any():
             return as_argument(known)
+        boolean = is_boolean(self.namespace.dataset.column(name))
         if self.incomplete is None:
             whole = (missing | (known == np.floor(known))).all()
-            stand_in = placeholder(name, known.shape, jnp.result_type(int if whole else float))
+            stand_in = placeholder(
+                name, known.shape, bool if boolean else jnp.result_type(int if whole else float)
+            )
             return Tensor(stand_in, known.shape)
         _check_shape(declaration, self.incomplete[name].shape, known.shape)
         label = f"{name}_missing"
@@ -185,16 +189,25 @@ class _Builder:
         value, count, cell = latents.decoded(latent), (int(missing.sum()),), f"{label}_cell"
         self._record(label, Tensor(reshape(*value, count), count), (cell,))
         self._label_cells(declaration, cell, missing)
-        return self._record(name, latents.merged(known, latent, value), declaration.dims, False)
+        node, shape = latents.merged(known, latent, value)
+        if boolean and bounds(node) == (0, 1) and latent.space.discrete:
+            node = convert(node, bool)
+        return self._record(name, Tensor(node, shape), declaration.dims, False)
 
     def _label_cells(self, declaration: Declaration, cell: str, missing: np.ndarray) -> None:
-        """Coordinates for the missing cells: their row-major positions, and each axis's own."""
-        coords = self.graph.coords
-        coords[cell] = np.flatnonzero(missing)
-        for axis, places in enumerate(np.nonzero(missing) if missing.ndim else ()):
-            dim = declaration.dims[axis] if axis < len(declaration.dims) else f"axis_{axis}"
-            labels = np.asarray(coords[dim])[places] if dim in coords else places
-            coords[f"{declaration.name}_missing_{dim}"] = (cell, labels)
+        """Label each missing cell by its position: one label, or for a table "row, column"."""
+        axes = []
+        for axis, places in enumerate(np.nonzero(np.atleast_1d(missing))):
+            labels = (
+                self.graph.coords.get(declaration.dims[axis])
+                if axis < len(declaration.dims)
+                else None
+            )
+            axes.append(places if labels is None else np.asarray(labels)[places])
+        # ArviZ cannot summarise a variable with more coordinates than dimensions.
+        self.graph.coords[cell] = (
+            axes[0] if len(axes) == 1 else [", ".join(map(str, c)) for c in zip(*axes, strict=True)]
+        )
 
     def _add_distribution(self, declaration: Declaration) -> None:
         name, definition = declaration.name, self.definition(declaration)
@@ -207,9 +220,20 @@ class _Builder:
             latents.add_hints(
                 latent, choose_space(name, definition, value.shape)[2], definition.centre
             )
-        terms = self.traced(declaration)(
-            lambda result, x: log_terms(as_distribution(result), x, True), value
-        )
+
+        def finish(result: Any, x: Any) -> Any:
+            unwrapped = as_distribution(result)
+            if declaration.kind == "observed" and name in self.graph.by_name:
+                # A missing cell that is also masked would otherwise have no distribution at all.
+                missing = (
+                    np.isnan(self.namespace.known[name])
+                    .reshape(*value.shape[: len(value.shape) - definition.event_rank], -1)
+                    .all(-1)
+                )
+                unwrapped = unwrapped._replace(mask=unwrapped.mask | missing)
+            return log_terms(unwrapped, x, True)
+
+        terms = self.traced(declaration)(finish, value)
         if not is_literal(terms.node, 0):
             self.graph.factors.append(Factor(declaration, terms, definition.form))
 

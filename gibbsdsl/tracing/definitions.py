@@ -70,7 +70,9 @@ def define(traced: Traced) -> Definition:
             form="domain" if isinstance(result, Constrained) else form,
             needs=[need.words for need in needs],
         )
-        centre = base.rate if type(base) is dist.Poisson else None
+        centre = (
+            _mean(base) if support.is_discrete and supports.limits(support)[1] is None else None
+        )
         if (
             support is constraints.real
             and hasattr(base, "loc")
@@ -86,6 +88,13 @@ def define(traced: Traced) -> Definition:
                 f"In {traced.origin}, {words}; it is not{first_position(~node.value)}."
             )
     return Definition(ends=ends, centre=centre, **facts)
+
+
+def _mean(distribution: Any) -> Any:
+    try:
+        return None if distribution.event_shape else distribution.mean
+    except (NotImplementedError, AttributeError):
+        return None
 
 
 def choose_space(

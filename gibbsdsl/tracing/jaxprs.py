@@ -13,6 +13,8 @@ from jax.experimental import checkify
 from jax.extend.core import Literal, jaxprs_in_params
 from jax.lax import GatherScatterMode
 
+from gibbsdsl.errors import ModelError
+from gibbsdsl.ir.bounds import bounds
 from gibbsdsl.ir.build import apply, call, convert, reshape, shift_axes, times_log, total
 from gibbsdsl.ir.nodes import Data, Function, Node, Shape, Tensor, data
 from gibbsdsl.ir.operations import OPERATIONS
@@ -305,6 +307,10 @@ def _map(name: str, params: Any, operands: list[Node], dtype: np.dtype) -> list[
         return [node]
     if name == "pow":
         operands = [convert(operand, dtype) for operand in operands]
+    if name == "not" and dtype.kind == "i" and bounds(operands[0]) == (0, 1):
+        raise ModelError(
+            "`~` on the integers 0 and 1 gives -1 and -2, which are both true. Write `x == 0`."
+        )
     name = "add" if name == "add_any" else name
     return [apply(name, *operands)] if name in OPERATIONS else None
 

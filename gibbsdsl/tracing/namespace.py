@@ -9,7 +9,7 @@ import numpy as np
 
 from gibbsdsl.errors import ModelError, suggestion
 from gibbsdsl.ir.nodes import Tensor, data
-from gibbsdsl.model.data import Dataset, complete, numeric
+from gibbsdsl.model.data import Dataset, aligned, complete, numeric
 from gibbsdsl.model.declarations import Declaration, Kind
 from gibbsdsl.model.model import Model
 
@@ -41,6 +41,8 @@ class Namespace:
             name: numeric(f"The data {name!r}", dataset.column(name)) for name in observed
         }
         """The values of observed and fixed variables, with NaN in their free cells."""
+        if not isinstance(fix, Mapping):
+            raise ModelError(f"`fix` must be a dict of values, but got {fix!r}.")
         for name, value in fix.items():
             if name not in model or model[name].kind != "variable":
                 variables = [declaration.name for declaration in model.declared("variable")]
@@ -48,7 +50,10 @@ class Namespace:
                     f"`fix` names {name!r}, which is not a latent "
                     f"variable.{suggestion(name, variables)}"
                 )
-            self.known[name] = numeric(f"The fixed value of {name!r}", value)
+            what, dims = f"The fixed value of {name!r}", model[name].dims
+            self.known[name] = numeric(
+                what, aligned(what, value, dataset.coords.get(dims[0]) if dims else None)
+            )
 
     def defines(self, name: str) -> bool:
         return name in self.model and self.model[name].kind in VALUES

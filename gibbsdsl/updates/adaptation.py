@@ -15,6 +15,7 @@ from gibbsdsl.updates.base import Clock
 class Spread(NamedTuple):
     """A running mean, and a square root R of the running covariance with its inverse."""
 
+    visits: Array
     mean: Array
     root: Array
     inverse: Array
@@ -36,7 +37,7 @@ def initial(shape: Shape, scale: Array, size: int) -> Tuning:
     spread = None
     if size > 1:
         identity = jnp.broadcast_to(jnp.eye(size), (*shape, size, size))
-        spread = Spread(jnp.zeros((*shape, size)), identity, identity)
+        spread = Spread(jnp.zeros(shape), jnp.zeros((*shape, size)), identity, identity)
     return Tuning(jnp.zeros(shape), scale, spread)
 
 
@@ -56,7 +57,9 @@ def adapted(
         gain = gain.reshape(gain.shape + (1,) * (shortfall.ndim - gain.ndim))
         limit = jnp.finfo(gain.dtype).max ** 0.4
         scale = jnp.clip(tuning.scale * jnp.exp(gain * shortfall), 1 / limit, limit)
-        return Tuning(visits, scale, tuning.spread and _learn(tuning.spread, free, visits, width))
+        # The approach from a distant start says nothing of the covariance.
+        arrived = clock.sweep >= clock.warmup // 7
+        return Tuning(visits, scale, tuning.spread and _learn(tuning.spread, free, arrived, width))
 
     return lax.cond(clock.adapting, adapt, lambda: tuning)
 
@@ -65,15 +68,15 @@ def _times(matrix: Array, vector: Array) -> Array:
     return (matrix * vector[..., None, :]).sum(-1)
 
 
-def _learn(spread: Spread, free: Array, visits: Array, width: Array) -> Spread:
+def _learn(spread: Spread, free: Array, arrived: Array, width: Array) -> Spread:
     """C <- C + g d d', as rank-one changes to R and its inverse (Suttorp, Hansen and Igel 2009).
 
     The offset d from the running mean is measured in units of `width`, and capped. The gain g
-    falls as 3 / visits, which forgets the approach from a distant start. Only the shape of C is
+    falls as 3 / visits, which forgets early sweeps. Only the shape of C is
     learnt: its determinant stays one, and the tuned scale gives its size.
     """
     size = free.shape[-1]
-    visits, width = visits[..., None], width[..., None]
+    visits, width = (spread.visits * arrived + 1)[..., None], width[..., None]
     offset = jnp.where(visits > 1, free - spread.mean, 0)
     white = _times(spread.inverse, offset)
     square = (white * white).sum(-1, keepdims=True)
@@ -86,4 +89,4 @@ def _learn(spread: Spread, free: Array, visits: Array, width: Array) -> Spread:
         -2, keepdims=True
     )
     volume = stretch ** (1 / size)
-    return Spread(free - offset * (1 - jnp.minimum(1, 3 / visits)), root / volume, inverse * volume)
+    return Spread(visits[..., 0], free - offset * (1 - jnp.minimum(1, 3 / visits)), root / volume, inverse * volume)

@@ -59,8 +59,16 @@ class Conditional(Protocol):
 
 class Clock(NamedTuple):
     sweep: Array
-    adapting: Array
-    """Whether warm-up is still going on."""
+    warmup: Array | int
+
+    @property
+    def adapting(self) -> Array:
+        return self.sweep < self.warmup
+
+    @property
+    def settling(self) -> Array:
+        """Whether these are the first few sweeps of warm-up."""
+        return self.sweep < jnp.minimum(self.warmup // 10, 50)
 
 
 class Move(NamedTuple):

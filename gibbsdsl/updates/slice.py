@@ -46,6 +46,9 @@ class SliceSampling(Update):
     def step(self, conditional: Conditional, source: Source, tuning: Tuning, clock: Clock) -> Move:
         coordinates, shape = Coordinates(conditional.block, conditional.shape), conditional.shape
 
+        if not coordinates.size:
+            return Move(conditional.current, tuning)
+
         def log_density(free: Array) -> Array:
             return coordinates.log_density(
                 conditional, coordinates.moved(conditional.current, free)

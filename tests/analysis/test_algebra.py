@@ -169,6 +169,7 @@ CONJUGATE = {
             lambda x: gd.logp(dist.Binomial(12, x[G]), COUNTS), x=dist.Beta(2.0, 1.0).expand([4])
         ),
     ),
+    "complement": ("beta", build(x=dist.Beta(5.0, 5.0), z=lambda x: dist.Bernoulli(1 - x))),
     "raw beta": ("beta", build(lambda x: 3 * jnp.log(x) + jnp.log(1 - x), x=gd.Interval(0, 1))),
     "topics": (
         "Dirichlet",

@@ -57,6 +57,13 @@ def test_a_fault_gives_one_message_and_keeps_the_old_output(tmp_path, capsys, so
     assert (tmp_path / "out.nc").read_text() == "good"
 
 
+def test_an_input_is_never_the_output(tmp_path):
+    data = tmp_path / "data.json"
+    data.write_text(json.dumps(CLEAN))
+    assert main(["run", pumps.__file__, "--data", str(data), "--out", str(data)]) == 1
+    assert json.loads(data.read_text()) == CLEAN
+
+
 def read(tmp_path, text, name="data.csv"):
     (tmp_path / name).write_bytes(text.encode())
     data = read_data(tmp_path / name, CLEAN)

@@ -157,11 +157,16 @@ def test_bad_options(options, message):
             {"y": [999.6, 1000.4]},
             1000,
         ),
+        (
+            build(lambda x: jnp.where(x > 10, 0, -jnp.inf), x=dist.Exponential(0.1).expand([20])),
+            None,
+            20,
+        ),
         (build(lambda x: jnp.where(x > 500, 500 - x, -jnp.inf), x=gd.Real()), None, 501),
         (build(x=dist.Poisson(5.0), y=lambda x: dist.Binomial(x, 0.8)), {"y": 300}, 301),
         (build(x=gd.Real(), y=lambda x: dist.Poisson(jnp.exp(1e5 * x))), {"y": 1}, -0.5772e-5),
     ],
-    ids=["vague", "bounded by data", "narrow", "hard constraint", "count", "overflow"],
+    ids=["vague", "bounded by data", "narrow", "censored", "hard constraint", "count", "overflow"],
 )
 def test_hard_starts(model, data, truth):
     assert_mean(run(model, data)["x"], truth, truth_error=1e-4 * abs(truth))
@@ -241,3 +246,26 @@ def test_compile_runs_inside_the_callers_jax_code(x64):
         assert_moments(np.asarray(states["x"])[:, 200:], 1.5, 0.75)
         with pytest.raises(gd.ModelError, match="enable_x64"):
             gd.compile(model, dtype="float32" if x64 else "float64")
+
+
+def test_compile_may_be_called_under_jit():
+    def first(key):
+        init, step = gd.compile(build(x=dist.Normal(5.0, 0.01)))
+        return step(key, init(key))["x"]
+
+    assert float(jax.jit(first)(jax.random.key(0))) == pytest.approx(5, abs=0.1)
+
+
+@pytest.mark.parametrize("seed", [1, 2, 3])
+def test_a_hierarchy_far_from_its_start_converges(seed):
+    vague = dist.Gamma(0.001, 0.001)
+    model = build(
+        top=dist.Normal(0.0, 1e5),
+        between=vague,
+        within=vague,
+        mu=lambda top, between: dist.Normal(top, between**-0.5).expand([8]),
+        y=lambda mu, within: dist.Normal(mu[:, None], within**-0.5),
+    )
+    rng = np.random.default_rng(0)
+    y = 1500 + rng.normal(0, 60, (8, 1)) + rng.normal(0, 40, (8, 5))
+    assert_mean(run(model, {"y": y}, seed=seed)["top"], y.mean())

@@ -153,7 +153,7 @@ def check(density, shape, seed):
 
         @jax.jit
         def compare(values):
-            moved = kernel.sweep(kernel.initial(values), Source(seed_words(seed)), Clock(0, False))
+            moved = kernel.sweep(kernel.initial(values), Source(seed_words(seed)), Clock(0, 0))
             dense = [
                 scope(graph.log_density()).sum()
                 for scope in (graph.scope(values), kernel.scope(moved))

@@ -1,5 +1,6 @@
 """What functions receive, and the faults in data that are refused."""
 
+import arviz as az
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -81,8 +82,7 @@ def test_missing_cells(y):
         model, {"y": y}, coords={"row": ["top", "foot"]}, seed=1, draws=4000
     ).posterior
     assert posterior["y_missing"].dtype.kind == "i"
-    assert posterior["y_missing_row"].values.tolist() == ["top", "foot"]
-    assert posterior["y_missing_column"].values.tolist() == [1, 0]
+    assert list(az.summary(posterior).index) == ["y_missing[top, 1]", "y_missing[foot, 0]", "total"]
     assert_mean(posterior["y_missing"], [2, 30])
     assert_mean(posterior["total"], 43)
 
@@ -209,3 +209,28 @@ def test_an_unknown_label_is_named():
 def test_an_unread_key_that_resembles_a_parameter_warns():
     with pytest.warns(UserWarning, match="does not read the data 'centr'. Did you mean 'centre'"):
         gd.plan(build(x=lambda centre=0.0: dist.Normal(centre, 1.0)), {"centr": 3.0, "other": 1})
+
+
+def test_booleans_stay_boolean_beside_a_missing_cell():
+    model = build(
+        b=STANDARD,
+        y_flag=lambda: dist.Bernoulli(0.999),
+        y=lambda y_flag, b: dist.Normal(jnp.where(~y_flag, b, 0.0), 1.0),
+    )
+    draws = run(model, {"y_flag": [True, None, False, False], "y": [0.0, 0.0, 3.0, 3.0]})
+    assert_mean(draws["b"], 2, truth_error=1e-4)
+
+
+def test_a_cell_that_is_missing_and_masked_is_imputed():
+    model = build(mu=STANDARD, y=lambda mu, ok: dist.Normal(mu, 1.0).mask(ok))
+    assert_mean(
+        run(model, {"y": [2.0, np.nan, 50.0], "ok": [True, False, False]})["y_missing"], [1]
+    )
+
+
+def test_fix_and_init_follow_the_labels_of_a_series():
+    model = gd.Model()
+    model.variable(lambda: STANDARD, name="x", dims="i")
+    assert_mean(run(model, coords={"i": ["u", "v"]}, fix={"x": pd.Series({"v": 5.0})})["x"], [0, 5])
+    with pytest.raises(gd.ModelError, match="label 'w'"):
+        run(model, coords={"i": ["u", "v"]}, init={"x": pd.Series({"w": 5.0})})

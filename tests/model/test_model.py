@@ -26,7 +26,7 @@ def test_decorators_return_the_function_and_names_are_replaced():
 
     assert model.variable(x) is x
     assert model.variable(dims="i")(x) is x
-    model.declare(x=gd.Real(2), w=STANDARD)
+    model.declare(x=gd.Finite(3, 2), w=STANDARD)
     del model["w"]
     assert shapes(model) == {"x": (2,)}
     with pytest.raises(KeyError, match="no 'w'"):
@@ -63,10 +63,11 @@ def test_like_variables_from_a_loop_are_pooled():
 def test_dims_expand_from_coords_data_and_other_variables():
     model = gd.Model()
     model.variable(lambda: STANDARD, name="late", dims="k")
-    model.variable(lambda: gd.Real(4), name="sized", dims="k")
+    model.variable(lambda: gd.Finite(3, 4), name="sized", dims="k")
     model.variable(lambda: STANDARD, name="grid", dims=["i", "j"])
     model.variable(lambda: dist.Dirichlet(jnp.ones(4)), name="named", dims=["j", "k"])
     model.variable(lambda: dist.Dirichlet(jnp.ones(5)), name="rows", dims="i")
+    model.variable(lambda: dist.Wishart(4.0, np.eye(2)), name="matrices", dims="i")
     model.observed(lambda: STANDARD, name="y", dims="j")
     assert shapes(model, {"y": [0, 0, 0]}, coords={"i": ["a", "b"]}) == {
         "late": (4,),
@@ -74,6 +75,7 @@ def test_dims_expand_from_coords_data_and_other_variables():
         "grid": (2, 3),
         "named": (3, 4),
         "rows": (2, 5),
+        "matrices": (2, 2, 2),
     }
 
 
@@ -129,6 +131,8 @@ def test_bad_fix(fix, message):
         (build(x=lambda: jnp.ones(3)), "'x'.*expected a NumPyro distribution"),
         (build(x=gd.Interval(2, 1)), "'x' has no value"),
         (build(x=lambda: gd.Finite(["red", "blue"])), "'x'.*distinct, finite numbers"),
+        (build(lambda z: jnp.where(~z, 1.0, 0.0), z=dist.Bernoulli(0.5)), "'term0'.*x == 0"),
+        (build(x=STANDARD, s=gd.Positive()), "No term reads 's'"),
         (build(draw=STANDARD), "'draw' cannot have that name"),
         (gd.Model(), "nothing to sample"),
     ],

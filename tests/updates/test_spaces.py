@@ -168,3 +168,16 @@ def test_single_precision():
     assert_mean(draws["n"], 3)
     assert_mean(draws["p"], 1 / 3)
     assert_mean((draws["s"][..., 1:] * draws["s"][..., :-1]).mean(-1), np.tanh(0.5))
+
+
+def test_distributions_with_separate_parts():
+    halves = dist.Categorical(np.array([0.5, 0.5]))
+    model = build(
+        inflated=dist.ZeroInflatedPoisson(0.3, 20.0),
+        nested=dist.MixtureGeneral(halves, [dist.Uniform(0.0, 1.0), dist.Uniform(0.0, 10.0)]),
+        alike=dist.MixtureSameFamily(halves, dist.Gamma(np.array([2.0, 9.0]), 1.0)),
+        single=dist.Dirichlet(np.ones(1)),
+    )
+    draws = run(model, draws=20_000)
+    for name, truth in {"inflated": 14, "nested": 2.75, "alike": 5.5, "single": 1}.items():
+        assert_mean(draws[name], truth)

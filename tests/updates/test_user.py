@@ -213,3 +213,19 @@ def test_malformed_samplers(kind, function, message):
     getattr(model, kind)("rate", name="mine")(function)
     with pytest.raises(gd.ModelError, match=f"'mine'.*{message}"):
         gd.plan(model, COUNTS)
+
+
+@pytest.mark.parametrize(
+    ("names", "conditional"),
+    [
+        ("x", lambda key: jnp.zeros(5) + jax.random.normal(key)),
+        ("ab", lambda key: dict.fromkeys("ab", jax.random.normal(key))),
+    ],
+    ids=["a forgotten shape", "a reused key"],
+)
+def test_draws_that_share_their_randomness_are_refused(names, conditional):
+    standard = dist.Normal(0.0, 1.0)
+    model = build(x=standard.expand([5]), a=standard, b=standard)
+    model.conditional(*names)(conditional)
+    with pytest.raises(gd.ModelError, match="fresh randomness"):
+        run(model)

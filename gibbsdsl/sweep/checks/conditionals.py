@@ -74,5 +74,7 @@ def explain(step: Step, finding: Finding) -> str | None:
         f"The conditional {sampler.origin.name!r} is not the conditional of "
         f"{', '.join(map(repr, step.variables))} under the model's density: {evidence}. Check "
         "that it uses every term that reads the variable, covers its whole support, and has the "
-        "right parameters (rate or scale, sd or variance)."
+        "right parameters (rate or scale, sd or variance). A keyed draw needs fresh randomness "
+        "for each element, and can round badly far in a tail, where returning a distribution "
+        "does not."
     )
