@@ -1,10 +1,12 @@
 """Multiple imputation of a table with scattered missing cells, numeric and categorical.
 
 The numeric columns are jointly normal, about a mean to which each categorical column adds an
-effect: the general location model of Olkin and Tate (1961). The categorical columns depend on each
-other through a latent class. Cells are taken to be missing at random. Imputed numbers are not
-rounded or bounded, so take logs of a skewed, positive column first.
+effect: the general location model of Olkin and Tate (1961). Each categorical column depends on
+those just before it, so put related ones side by side. Cells are taken to be missing at random.
+Imputed numbers are not rounded or bounded, so take logs of a skewed, positive column first.
 """
+
+import math
 
 import jax
 import jax.numpy as jnp
@@ -15,97 +17,104 @@ import pandas as pd
 import gibbsdsl as gd
 
 
-def build(numeric, levels, classes=8):
-    """The model for so many `numeric` columns, and categorical ones with these many `levels`."""
-    built = gd.Model("imputation")
-    categories = [f"category{i}" for i in range(len(levels))]
+def add_category(model, levels, most_strata):
+    """The last of the columns with these `levels`, given as many earlier ones as fit the limit."""
+    last = len(levels) - 1
+    first = next(i for i in range(last + 1) if math.prod(levels[i:last]) <= most_strata)
 
-    def design(rows, *codes):
+    def category(odds, *earlier):
+        return dist.Categorical(odds[earlier])
+
+    model.declare(**{f"odds{last}": dist.Dirichlet(np.full(levels[first:], 0.5))})
+    inputs = [f"odds{last}", *(f"category{i}" for i in range(first, last))]
+    model.observed(category, name=f"category{last}", inputs=inputs)
+
+
+def add_numbers(model, levels, holes):
+    """The numeric columns, whose missing cells `holes` marks."""
+    rows, columns = holes.shape
+    model.declare(
+        effects=dist.Normal(0.0, 2.0).expand([1 + sum(levels), columns]),
+        precision=dist.Wishart(columns + 1.0, np.eye(columns)),
+    )
+
+    def mean(effects, *codes):
         indicators = [jax.nn.one_hot(c, n) for c, n in zip(codes, levels, strict=True)]
-        return jnp.concatenate([jnp.ones((rows, 1)), *indicators], axis=1)
+        return jnp.concatenate([jnp.ones((rows, 1)), *indicators], axis=1) @ effects
 
-    def numbers(design, effects, precision):
-        return dist.MultivariateNormal(design @ effects, precision_matrix=precision)
+    inputs = ["effects", *(f"category{i}" for i in range(len(levels)))]
+    model.deterministic(mean, inputs=inputs, record=False)
 
-    def group(share, rows):
-        return dist.Categorical(share).expand([rows])
+    # A missing number is sampled as its gap from the mean, so that it follows a change of
+    # category. As a plain missing cell, it would pin a row's missing category to its first guess.
+    place = np.maximum(holes.cumsum() - 1, 0).reshape(holes.shape)
+    if holes.any():
+        model.declare(gap=gd.Real(int(holes.sum())))
+        model.deterministic(lambda mean, gap: mean[holes] + gap, name="imputed")
 
-    def category(odds, group):
-        return dist.Categorical(odds[group])
+    def scatter(numbers, mean, precision, gap=None):
+        residual = numbers - mean if gap is None else jnp.where(holes, gap[place], numbers - mean)
+        normal = dist.MultivariateNormal(jnp.zeros(columns), precision_matrix=precision)
+        return gd.logp(normal, residual)
 
-    if numeric:
-        built.declare(
-            effects=dist.Normal(0.0, 2.0).expand([1 + sum(levels), numeric]),
-            precision=dist.Wishart(numeric + 1.0, np.eye(numeric)),
-        )
-        built.deterministic(design, inputs=["rows", *categories], record=False)
-        built.observed(numbers)
-    if levels:
-        built.declare(share=dist.Dirichlet(np.ones(classes)))
-        built.variable(group)
-    for i, count in enumerate(levels):
-        built.declare(**{f"odds{i}": dist.Dirichlet(np.full((classes, count), 0.5))})
-        built.observed(category, name=categories[i], inputs=[f"odds{i}", "group"])
-    return built
+    inputs = ["numbers", "mean", "precision", *["gap"] * bool(holes.any())]
+    model.logdensity(scatter, inputs=inputs)
 
 
-class Encoding:
-    """A data frame as the model's data: standardised numbers, and codes for all other columns."""
+class Imputer:
+    """The `model` and `data` for a frame: standardised numbers, and codes for other columns.
 
-    def __init__(self, table):
+    `missing` names the missing cells in the posterior.
+    """
+
+    def __init__(self, table, most_strata=64):
         if empty := list(table.columns[table.isna().all()]):
             raise ValueError(f"the columns {empty} have no values to impute from")
-        self.table = table
-        numeric = table.select_dtypes("number").astype(float)
-        self.numeric, self.mean = list(numeric), numeric.mean().to_numpy()
-        self.scale = numeric.std(ddof=0).replace(0, 1).to_numpy()
-        self.data, self.levels = {"rows": len(table)}, {}
-        if self.numeric:
-            self.data["numbers"] = (numeric.to_numpy() - self.mean) / self.scale
-        for i, column in enumerate(table.columns.drop(self.numeric)):
-            codes, self.levels[column] = pd.factorize(table[column])
+        self.table, self.numbers = table, table.select_dtypes("number").astype(float)
+        self.model, self.data, self.missing = gd.Model("imputation"), {}, []
+        self.labels, levels = {}, []
+        for i, column in enumerate(table.columns.drop(self.numbers.columns)):
+            codes, self.labels[column] = pd.factorize(table[column])
+            levels.append(len(self.labels[column]))
+            add_category(self.model, levels, most_strata)
             self.data[f"category{i}"] = np.ma.masked_less(codes, 0)
-
-    def model(self, classes=8):
-        return build(len(self.numeric), [len(found) for found in self.levels.values()], classes)
-
-    def missing(self):
-        """The names that the missing cells have in the posterior."""
-        holes = self.table.isna().any()
-        names = [f"category{i}_missing" for i, column in enumerate(self.levels) if holes[column]]
-        return names + ["numbers_missing"] * bool(holes[self.numeric].any())
+            self.missing += [f"category{i}_missing"] * table[column].hasnans
+        self.holes = self.numbers.isna().to_numpy(bool)
+        self.shift, self.scale = self.numbers.mean(), self.numbers.std(ddof=0).replace(0, 1)
+        if self.holes.size:
+            add_numbers(self.model, levels, self.holes)
+            self.data["numbers"] = ((self.numbers - self.shift) / self.scale).fillna(0).to_numpy()
+            self.missing += ["imputed"] * bool(self.holes.any())
 
     def filled(self, draw):
         """The table, with its missing cells from one draw."""
-        result = self.table.copy()
-        if "numbers_missing" in draw:
-            values = self.data["numbers"].copy()
-            values[np.isnan(values)] = draw["numbers_missing"]
-            for column, new in zip(self.numeric, (self.mean + self.scale * values).T, strict=True):
-                if result[column].hasnans:
-                    result[column] = result[column].astype(float).where(result[column].notna(), new)
-        for i, (column, found) in enumerate(self.levels.items()):
+        result, standard = self.table.copy(), np.zeros(self.holes.shape)
+        standard[self.holes] = draw.get("imputed", [])
+        numbers = self.numbers.mask(self.holes, self.shift.values + self.scale.values * standard)
+        for column in numbers.columns[self.holes.any(0)]:
+            result[column] = numbers[column]
+        for i, (column, labels) in enumerate(self.labels.items()):
             if (name := f"category{i}_missing") in draw:
-                result.loc[result[column].isna(), column] = found[np.asarray(draw[name])]
+                result.loc[result[column].isna(), column] = labels[draw[name]]
         return result
 
 
-def impute(table, copies=20, classes=8, **options):
+def impute(table, copies=20, most_strata=64, **options):
     """Completed copies of a data frame, from evenly spaced draws. `options` go to `gd.sample`.
 
-    Columns of strings, booleans or pandas categories are categorical. More `classes` allow more
-    intricate dependence between them.
+    Columns of strings, booleans or pandas categories are categorical. Each depends on as many
+    earlier ones as have at most `most_strata` combinations.
     """
-    encoding = Encoding(table)
-    if not encoding.missing():
+    imputer = Imputer(table, most_strata)
+    if not imputer.missing:
         return [table.copy() for _ in range(copies)]
-    draws = gd.sample(encoding.model(classes), encoding.data, keep=encoding.missing(), **options)
-    cells = {name: np.concatenate(draws.posterior[name].to_numpy()) for name in encoding.missing()}
-    total = draws.posterior.sizes["chain"] * draws.posterior.sizes["draw"]
+    posterior = gd.sample(imputer.model, imputer.data, keep=imputer.missing, **options).posterior
+    cells = {name: np.concatenate(posterior[name].to_numpy()) for name in imputer.missing}
+    total = posterior.sizes["chain"] * posterior.sizes["draw"]
     if copies > total:
         raise ValueError(f"{copies} copies need as many draws, but there are {total}")
     picks = np.arange(copies) * total // copies
-    return [encoding.filled({name: cells[name][pick] for name in cells}) for pick in picks]
+    return [imputer.filled({name: cells[name][pick] for name in cells}) for pick in picks]
 
 
 def example_table():
@@ -126,10 +135,10 @@ def example_table():
 
 
 def example_data():
-    return Encoding(example_table()).data
+    return Imputer(example_table()).data
 
 
-model = Encoding(example_table()).model()
+model = Imputer(example_table()).model
 
 if __name__ == "__main__":
     trees = example_table()

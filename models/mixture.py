@@ -55,7 +55,8 @@ def centre(points):
 @model.variable(dims="cluster")
 def precision(points, clusters):
     """A cluster's sd is expected to be about the data's, over the number of clusters."""
-    return dist.Wishart(points.shape[1] + 2.0, jnp.diag(clusters**2 / points.var(0)))
+    scale = jnp.diag(clusters**2 / points.var(0))
+    return dist.Wishart(points.shape[1] + 2.0, scale).expand([clusters])
 
 
 @model.observed(dims=("point", "feature"))
@@ -103,9 +104,8 @@ def relabel(posterior):
         for name, array in posterior.items()
         if "cluster" in array.dims
     }
-    return posterior.assign(
-        moved, label=posterior["label"].copy(data=renamed.reshape(chains, draws, -1))
-    )
+    moved["label"] = posterior["label"].copy(data=renamed.reshape(chains, draws, -1))
+    return posterior.assign(moved)
 
 
 def membership(posterior):

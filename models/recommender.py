@@ -15,7 +15,12 @@ import pandas as pd
 import gibbsdsl as gd
 
 model = gd.Model("recommender")
-model.declare(overall=dist.Normal(0.0, 10.0), noise_precision=dist.Gamma(1.0, 1.0))
+model.declare(noise_precision=dist.Gamma(1.0, 1.0))
+
+
+@model.variable
+def overall(rating):
+    return dist.Normal(rating.mean(), 1.0)
 
 
 def precision_prior(rank):
@@ -75,12 +80,22 @@ def encode(ratings, wanted, rank):
     return data
 
 
+def start(data):
+    """An `init` with small factors. Large ones take on the effects' work, and shed it slowly."""
+    rng, init = np.random.default_rng(0), {}
+    for side in ("user", "item"):
+        init[f"{side}_factors"] = rng.normal(0, 0.1, (data[f"{side}s"], data["rank"]))
+        init[f"{side}_mean"] = init[f"{side}_effect"] = 0.0
+    return init
+
+
 def predict(ratings, wanted, rank=10, probability=0.9, **options):
     """`wanted`, with each pair's `expected` rating and an interval from `low` to `high`.
 
     The interval is for the rating itself, noise included. `options` go to `gd.sample`.
     """
     data = encode(ratings, wanted, rank)
+    options = {"init": start(data)} | options
     draws = gd.sample(model, data, keep=["expected", "noise_precision"], **options)
     means = draws.posterior["expected"].to_numpy().reshape(-1, len(wanted))
     noise = draws.posterior["noise_precision"].to_numpy().reshape(-1, 1) ** -0.5

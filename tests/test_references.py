@@ -37,7 +37,8 @@ def assert_reference(found, path, *, ignore=()):
 
 def test_rats():
     data = given("bugs/rats")
-    draws = run(rats.model, {"age": data["x"], "weight": np.array(data["Y"], float)})
+    data = {"age": data["x"], "weight": np.array(data["Y"], float), "guess": 0.0}
+    draws = run(rats.model, data, updates=[gd.Gibbs("mean_level", "level")])
     found = {
         "alpha": draws["level"],
         "beta": draws["growth"],
@@ -165,5 +166,5 @@ def test_normal_mixture():
         label=lambda theta: dist.Bernoulli(1 - theta).expand([1000]),
         y=lambda mu, sigma, label: dist.Normal(mu[label], sigma[label]),
     )
-    draws = run(model, {"y": given(folder)["y"]}, keep=["mu", "sigma", "theta"], draws=1000)
+    draws = run(model, {"y": given(folder)["y"]}, keep=["mu", "sigma", "theta"], draws=2000)
     assert_reference(draws, f"{folder}/reference.json")
