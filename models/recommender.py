@@ -4,7 +4,8 @@ The model of Salakhutdinov and Mnih (2008), with an effect for each user and ite
 with no ratings is drawn from its population, so its predictions are wider.
 
 Rotating all the factors changes no rating, so chains never agree on the factors themselves.
-`predict` keeps only what they do agree on: the expected ratings and the noise.
+`predict` keeps only what they do agree on: the expected ratings and the noise. On large, sparse
+data those too mix slowly, and a run may warn long after its held-out error has settled.
 """
 
 import jax.numpy as jnp

@@ -145,6 +145,7 @@ def test_airquality():
     assert_calibrated(air, *masked_and_imputed(air, 0.2), most_error=0.9)
 
 
+@pytest.mark.slow
 def test_penguins():
     penguins = table("tables/penguins.csv").drop(columns="year")
     hidden, imputed = masked_and_imputed(penguins, 0.15)
@@ -190,6 +191,7 @@ def test_simulated_ratings():
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::gibbsdsl.ConvergenceWarning")
 def test_movielens():
+    """So short a run has not mixed, but is judged only by its predictions."""
     ratings = table("ratings/ml-latest-small/ratings.csv")
     ratings = ratings.rename(columns={"userId": "user", "movieId": "item"})
     held = ratings.index % 5 == 4

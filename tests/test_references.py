@@ -53,7 +53,7 @@ def test_rats():
     assert_reference(found, "bugs/rats/reference.json")
 
 
-@pytest.mark.parametrize("name", ["seeds", "seeds_uniform"])
+@pytest.mark.parametrize("name", ["seeds", pytest.param("seeds_uniform", marks=pytest.mark.slow)])
 def test_seeds(name):
     data = given(f"bugs/{name}")
     x1, x2 = np.array(data["x1"]), np.array(data["x2"])
@@ -166,5 +166,6 @@ def test_normal_mixture():
         label=lambda theta: dist.Bernoulli(1 - theta).expand([1000]),
         y=lambda mu, sigma, label: dist.Normal(mu[label], sigma[label]),
     )
-    draws = run(model, {"y": given(folder)["y"]}, keep=["mu", "sigma", "theta"], draws=2000)
+    init = {"mu": [-1.0, 1.0], "sigma": 1.0, "theta": 0.5}
+    draws = run(model, {"y": given(folder)["y"]}, init=init, keep=list(init), draws=2000)
     assert_reference(draws, f"{folder}/reference.json")
