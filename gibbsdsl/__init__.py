@@ -16,6 +16,7 @@ from gibbsdsl.model.domains import (
 )
 from gibbsdsl.model.model import Model
 from gibbsdsl.planning.requests import Gibbs, Metropolis, Slice
+from gibbsdsl.prediction.calls import log_likelihood, predict, simulate
 from gibbsdsl.sweep.scans import PermutedScan, RandomScan, SystematicScan
 from gibbsdsl.version import VERSION
 
@@ -40,7 +41,10 @@ __all__ = [
     "Slice",
     "SystematicScan",
     "compile",
+    "log_likelihood",
     "logp",
     "plan",
+    "predict",
     "sample",
+    "simulate",
 ]

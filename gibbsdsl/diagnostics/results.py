@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from gibbsdsl.diagnostics.constants import constant_data
 from gibbsdsl.engine.runner import Run
 from gibbsdsl.errors import ModelError
 from gibbsdsl.tracing.graph import Graph
@@ -89,4 +90,5 @@ def as_tree(graph: Graph, run: Run, state: xr.Dataset, settings: dict[str, Any])
     }
     if observed:
         groups["observed_data"] = _dataset(graph, observed, (), {})
+    groups["constant_data"] = constant_data(graph, observed)
     return xr.DataTree.from_dict({"/": xr.Dataset(attrs=attrs), **groups, "sampler_state": state})

@@ -47,7 +47,8 @@ class _Builder:
         self._definitions: dict[str, Definition] = {}
         self._open: dict[str, None] = {}
         for declaration in self.model.declared("observed"):
-            self.dimensions.record(declaration, namespace.known[declaration.name].shape)
+            if declaration.name in namespace.known:
+                self.dimensions.record(declaration, namespace.known[declaration.name].shape)
 
     def build(self) -> Graph:
         for declaration in self.model.declared(*VALUES):
@@ -63,6 +64,7 @@ class _Builder:
                 f"The model {self.model.name!r} has nothing to sample. Declare a latent variable "
                 "with @model.variable or model.declare, and leave it out of `fix`."
             )
+        self.graph.covariates = self.namespace.given()
         return self.graph
 
     def traced(self, declaration: Declaration) -> Traced:
@@ -194,7 +196,7 @@ class _Builder:
         for axis, places in enumerate(np.nonzero(missing) if missing.ndim else ()):
             dim = declaration.dims[axis] if axis < len(declaration.dims) else f"axis_{axis}"
             labels = np.asarray(coords[dim])[places] if dim in coords else places
-            coords[f"{declaration.name}_missing_{dim}"] = (cell, labels)
+            coords[cell.removesuffix("cell") + dim] = (cell, labels)
 
     def _add_distribution(self, declaration: Declaration) -> None:
         name, definition = declaration.name, self.definition(declaration)

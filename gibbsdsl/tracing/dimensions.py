@@ -14,6 +14,9 @@ class Dimensions:
     def __contains__(self, dim: str) -> bool:
         return dim in self._lengths
 
+    def assume(self, dim: str, length: int, source: str) -> None:
+        self._lengths.setdefault(dim, (length, source))
+
     def record(self, origin: Declaration, shape: Shape) -> None:
         """Take lengths from the leading axes of `shape`, which must agree with those known."""
         if len(origin.dims) > len(shape):

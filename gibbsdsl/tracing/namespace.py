@@ -24,8 +24,11 @@ def as_argument(value: Any) -> Any:
 class Namespace:
     """A model joined to its data, checked for names that clash or lead nowhere."""
 
-    def __init__(self, model: Model, dataset: Dataset, fix: Mapping[str, Any]) -> None:
-        self.model, self.dataset = model, dataset
+    def __init__(
+        self, model: Model, dataset: Dataset, fix: Mapping[str, Any], partial: bool = False
+    ) -> None:
+        """`partial` data may lack what the model observes, and what no traced function reads."""
+        self.model, self.dataset, self._partial = model, dataset, partial
         self._covariates: dict[Any, Any] = {}
         self._defaults: dict[str, list[Declaration]] = {}
         declarations = model.declared()
@@ -38,7 +41,9 @@ class Namespace:
         for declaration in declarations:
             self._check(declaration)
         self.known = {
-            name: numeric(f"The data {name!r}", dataset.column(name)) for name in observed
+            name: numeric(f"The data {name!r}", dataset.column(name))
+            for name in observed
+            if name in dataset
         }
         """The values of observed and fixed variables, with NaN in their free cells."""
         for name, value in fix.items():
@@ -55,7 +60,7 @@ class Namespace:
 
     def _check(self, declaration: Declaration) -> None:
         name, kind = declaration.name, declaration.kind
-        if kind == "observed" and name not in self.dataset:
+        if kind == "observed" and name not in self.dataset and not self._partial:
             raise ModelError(
                 f"The data has no {name!r}, which the model observes."
                 f"{suggestion(name, self.dataset.names)} Pass it, with NaN for any missing cell."
@@ -73,6 +78,10 @@ class Namespace:
                     f"outside, but the model has its own {outside!r}. Add it as a parameter, or "
                     "rename the Python variable."
                 )
+        if not self._partial:
+            self.check_inputs(declaration)
+
+    def check_inputs(self, declaration: Declaration) -> None:
         for read in declaration.inputs:
             if not (self.defines(read) or read in self.dataset or read in self._defaults):
                 known = [*self.dataset.names, *(d.name for d in self.model.declared(*VALUES))]
@@ -96,6 +105,14 @@ class Namespace:
                     value = complete(f"The default of {name!r} in {owner}", value)
             self._covariates[key] = as_argument(value)
         return self._covariates[key]
+
+    def given(self) -> dict[str, np.ndarray]:
+        """The numbers and arrays that functions have read from the data."""
+        return {
+            name: np.asarray(value.node.value if isinstance(value, Tensor) else value)  # type: ignore[attr-defined]
+            for (name, owner), value in self._covariates.items()
+            if owner is None and isinstance(value, Tensor | int)
+        }
 
     def _default_owner(self, name: str, reader: Declaration) -> Declaration:
         if name in reader.defaults:

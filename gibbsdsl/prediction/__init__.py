@@ -1,0 +1,1 @@
+"""Running a model forwards: predictions, prior draws and pointwise log-likelihoods."""
