@@ -48,7 +48,8 @@ class _Builder:
         self._definitions: dict[str, Definition] = {}
         self._open: dict[str, None] = {}
         for declaration in self.model.declared("observed"):
-            self.dimensions.record(declaration, namespace.known[declaration.name].shape)
+            if declaration.name in namespace.known:
+                self.dimensions.record(declaration, namespace.known[declaration.name].shape)
 
     def build(self) -> Graph:
         for declaration in self.model.declared(*VALUES):
@@ -64,6 +65,7 @@ class _Builder:
                 f"The model {self.model.name!r} has nothing to sample. Declare a latent variable "
                 "with @model.variable or model.declare, and leave it out of `fix`."
             )
+        self.graph.covariates = self.namespace.given()
         return self.graph
 
     def traced(self, declaration: Declaration) -> Traced:
