@@ -1,4 +1,4 @@
-"""Print this project beside its peers: `python -m benchmarks [ising walk pumps start]`."""
+"""Print this project beside its peers: `python -m benchmarks [ising walk pumps conjugate start]`."""
 
 from __future__ import annotations
 
@@ -11,12 +11,16 @@ from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
-from benchmarks.peers import blackjax_walk, numpyro_pumps, thrml_ising
+from benchmarks.peers import blackjax_walk, numpy_gibbs, numpyro_pumps, thrml_ising
 
 PEERS: dict[str, tuple[str, Mapping[str, str]]] = {
     "ising_thrml": ("THRML float32", thrml_ising.ENVIRONMENT),
     "walk_blackjax": ("BlackJAX", blackjax_walk.ENVIRONMENT),
     "pumps_numpyro": ("NumPyro NUTS", numpyro_pumps.ENVIRONMENT),
+    **dict.fromkeys(
+        ["slopes_numpy", "mixture_numpy", "factors_numpy"],
+        ("NumPy by hand", numpy_gibbs.ENVIRONMENT),
+    ),
 }
 _CHILD = (
     "import json, sys; from benchmarks import workloads; name, arguments = json.loads(sys.argv[1]);"
@@ -37,7 +41,7 @@ def measure(name: str, *arguments: Any) -> Any:
 
 def compare(label: str, unit: str, ours: tuple[Any, ...], peer: tuple[Any, ...]) -> None:
     own, other = measure(*ours), measure(*peer)
-    print(f"{label:38}{own:8.3g} {unit:12}{PEERS[peer[0]][0]:14}{other:8.3g}{own / other:8.2f}x")
+    print(f"{label:38}{own:8.4g} {unit:12}{PEERS[peer[0]][0]:14}{other:8.4g}{own / other:8.2f}x")
 
 
 def ising() -> None:
@@ -57,6 +61,13 @@ def pumps() -> None:
     compare("pumps, float64", "k ESS/s", ("pumps_ess",), ("pumps_numpyro",))
 
 
+def conjugate() -> None:
+    compare("slopes", "k ESS/s", ("slopes",), ("slopes_numpy",))
+    compare("mixture", "sweeps/s", ("mixture",), ("mixture_numpy",))
+    compare("factors", "sweeps/s", ("factors", False), ("factors_numpy",))
+    print(f"{'factors, heavy-tailed counts':38}{measure('factors', True):8.3g} sweeps/s")
+
+
 def start() -> None:
     for kind, size in [
         ("pumps", 0),
@@ -68,7 +79,7 @@ def start() -> None:
 
 
 if __name__ == "__main__":
-    tables = {table.__name__: table for table in (ising, walk, pumps, start)}
+    tables = {table.__name__: table for table in (ising, walk, pumps, conjugate, start)}
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("workloads", nargs="*", choices=[[], *tables], metavar="WORKLOAD")
     for chosen in parser.parse_args().workloads or tables:

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import resource
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 
 import gibbsdsl as gd
-from benchmarks.peers import blackjax_walk, numpyro_pumps, thrml_ising
+from benchmarks import conjugate_models as conjugate
+from benchmarks.peers import blackjax_walk, numpy_gibbs, numpyro_pumps, thrml_ising
 from models import denoise, pumps
 
 CHAINS = 4
@@ -19,6 +20,7 @@ ISING_SWEEPS = 6000
 WALK_DIMENSION = 10
 WALK_STEPS = 2**23
 PUMPS_DRAWS = 200_000
+SLOPES_SWEEPS, MIXTURE_SWEEPS, FACTORS_SWEEPS = 30_000, 6000, 250
 
 
 def _best(run: Callable[[], Any]) -> tuple[float, Any]:
@@ -67,10 +69,12 @@ def walk_blackjax(chains: int, dtype: str) -> float:
     return WALK_STEPS / _best(run)[0] / 1e6
 
 
-def _least_ess(seconds: float, draws: Any) -> float:
+def _least_ess(seconds: float, draws: Any, names: Sequence[str] = ("alpha", "beta")) -> float:
+    """Thousands of effective draws a second, for the worst element of these variables."""
     import arviz as az
 
-    return min(float(az.ess(np.asarray(draws[name]))) for name in ("alpha", "beta")) / seconds / 1e3
+    columns = np.dstack([np.asarray(draws[name]) for name in names])
+    return min(float(az.ess(column)) for column in np.moveaxis(columns, -1, 0)) / seconds / 1e3
 
 
 def pumps_ess() -> float:
@@ -82,6 +86,56 @@ def pumps_numpyro() -> float:
     data = {name: np.array(column) for name, column in pumps.example_data().items()}
     run = numpyro_pumps.prepare(data["hours"], data["failures"], CHAINS, 1000, PUMPS_DRAWS // 10)
     return _least_ess(*_best(run))
+
+
+def slopes() -> float:
+    names = ["means", "precisions", "noise"]
+    seconds, draws = _best(
+        _sample(conjugate.slopes, conjugate.slopes_data(), draws=SLOPES_SWEEPS - 1000, keep=names)
+    )
+    return _least_ess(seconds, draws.posterior, names)
+
+
+def slopes_numpy() -> float:
+    seconds, draws = _best(
+        numpy_gibbs.prepare(numpy_gibbs.slopes, conjugate.slopes_data(), CHAINS, SLOPES_SWEEPS)
+    )
+    return _least_ess(seconds, {"all": draws[:, 1000:]}, ["all"])
+
+
+def mixture() -> float:
+    options = {
+        "init": {"centres": conjugate.MIXTURE_CENTRES},
+        "keep": ["weights", "centres", "sharpness"],
+    }
+    run = _sample(
+        conjugate.mixture, conjugate.mixture_data(), draws=MIXTURE_SWEEPS - 1000, **options
+    )
+    return CHAINS * MIXTURE_SWEEPS / _best(run)[0]
+
+
+def mixture_numpy() -> float:
+    data = conjugate.mixture_data() | {"centres": conjugate.MIXTURE_CENTRES}
+    return (
+        CHAINS
+        * MIXTURE_SWEEPS
+        / _best(numpy_gibbs.prepare(numpy_gibbs.mixture, data, CHAINS, MIXTURE_SWEEPS))[0]
+    )
+
+
+def factors(heavy_tailed: bool) -> float:
+    data = conjugate.factors_data(heavy_tailed=heavy_tailed)
+    run = _sample(conjugate.factors, data, warmup=0, draws=FACTORS_SWEEPS, keep="item_mean")
+    return CHAINS * FACTORS_SWEEPS / _best(run)[0]
+
+
+def factors_numpy() -> float:
+    data = conjugate.factors_data() | {"rank": conjugate.RANK, "noise": conjugate.NOISE_PRECISION}
+    return (
+        CHAINS
+        * FACTORS_SWEEPS
+        / _best(numpy_gibbs.prepare(numpy_gibbs.factors, data, CHAINS, FACTORS_SWEEPS))[0]
+    )
 
 
 def _spins_on_a_graph(edges: int) -> tuple[gd.Model, dict[str, Any]]:

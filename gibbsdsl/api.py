@@ -84,13 +84,13 @@ def sample(
     3.0
     """
     draws, chains, thin = (
-        _count(*item, 1) for item in (("draws", draws), ("chains", chains), ("thin", thin))
+        whole_number(*item, 1) for item in (("draws", draws), ("chains", chains), ("thin", thin))
     )
-    warmup = _count("warmup", warmup, 0)
+    warmup = whole_number("warmup", warmup, 0)
     earlier = continuation.load(init) if isinstance(init, xr.DataTree) else None
     if earlier:
         chains, seed = earlier.chains, earlier.seed if seed is None else seed
-    seed = secrets.randbits(63) if seed is None else _count("seed", seed, 0)
+    seed = secrets.randbits(63) if seed is None else whole_number("seed", seed, 0)
     schedule = Schedule(earlier.sweep if earlier else 0, warmup, draws, thin)
     if schedule.end >= 2**31:
         raise ModelError(
@@ -209,7 +209,7 @@ def compile(
         kernel = _kernel(trace(model, data, fix, coords), updates, scan)
         given = read_init(kernel.graph, init, 1)
         starter = Starter(kernel.graph, seed_words(0), given, find_device(None))
-        return embed(kernel, starter, _count("warmup", warmup, 0))
+        return embed(kernel, starter, whole_number("warmup", warmup, 0))
 
 
 def _kernel(graph: Graph, updates: Updates, scan: str | Scan) -> Kernel:
@@ -217,7 +217,7 @@ def _kernel(graph: Graph, updates: Updates, scan: str | Scan) -> Kernel:
     return Kernel(make_plan(graph, updates, scan.weighted), scan)
 
 
-def _count(name: str, value: Any, least: int) -> int:
+def whole_number(name: str, value: Any, least: int) -> int:
     if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
         raise ModelError(f"`{name}` must be an integer of at least {least}, but got {value!r}.")
     return int(value)

@@ -21,17 +21,6 @@ def failures(rate, hours):
     return dist.Poisson(rate * hours)
 
 
-# The conditionals are optional. Without them, these variables are slice sampled.
-@model.conditional("rate")
-def rate_given_rest(alpha, beta, hours, failures):
-    return dist.Gamma(alpha + failures, beta + hours)
-
-
-@model.conditional("beta")
-def beta_given_rest(alpha, rate):
-    return dist.Gamma(0.1 + rate.size * alpha, 1.0 + rate.sum())
-
-
 def example_data():
     """Thousands of hours in operation, and failures in that time."""
     return {

@@ -32,7 +32,7 @@ def check_names(graph: Graph, names: list[str]) -> None:
             )
 
 
-def _dataset(
+def as_dataset(
     graph: Graph,
     arrays: dict[str, tuple[str, np.ndarray]],
     leading: tuple[str, ...],
@@ -63,8 +63,8 @@ def as_tree(graph: Graph, run: Run, state: xr.Dataset, settings: dict[str, Any])
     }
     by_draw = ("chain", "draw")
     groups = {
-        "posterior": _dataset(graph, kept, by_draw, attrs),
-        "sample_stats": _dataset(
+        "posterior": as_dataset(graph, kept, by_draw, attrs),
+        "sample_stats": as_dataset(
             graph, {n: ("", a) for n, a in run.record.statistics.items()}, by_draw, attrs
         ),
     }
@@ -76,14 +76,14 @@ def as_tree(graph: Graph, run: Run, state: xr.Dataset, settings: dict[str, Any])
             summary[f"{name}_mean"] = (name, mean if run.draws else mean * np.nan)
             summary[f"{name}_sd"] = (name, np.sqrt(squares / max(run.draws - 1, 0)))
     if summary:
-        groups["summary"] = _dataset(graph, summary, ("chain",), {"draws": run.draws})
+        groups["summary"] = as_dataset(graph, summary, ("chain",), {"draws": run.draws})
     # Data named like a dimension is that dimension's codes, which the coordinates already give.
     observed = {
-        n: (n, a)
+        n: (n, a.copy())
         for n, a in graph.observed.items()
         if not any(n in dims for dims in graph.dims.values())
     }
     if observed:
-        groups["observed_data"] = _dataset(graph, observed, (), {})
+        groups["observed_data"] = as_dataset(graph, observed, (), {})
     groups["constant_data"] = constant_data(graph, observed)
     return xr.DataTree.from_dict({"/": xr.Dataset(attrs=attrs), **groups, "sampler_state": state})

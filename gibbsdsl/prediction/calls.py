@@ -11,8 +11,8 @@ import jax
 import numpy as np
 import xarray as xr
 
-from gibbsdsl.api import Names, _count
-from gibbsdsl.diagnostics.results import _dataset, check_names
+from gibbsdsl.api import Names, whole_number
+from gibbsdsl.diagnostics.results import as_dataset, check_names
 from gibbsdsl.errors import ModelError, suggestion
 from gibbsdsl.model.data import Dataset
 from gibbsdsl.model.declarations import Kind
@@ -101,7 +101,7 @@ def simulate(
     3.0
     """
     observed = _names(model, "", None, "observed")
-    count, seed = _count("draws", draws, 1), _seed(seed)
+    count, seed = whole_number("draws", draws, 1), _seed(seed)
     with jax.enable_x64(True):
         namespace = Namespace(model, Dataset(data, coords), fix or {}, partial=True)
         free = [
@@ -193,7 +193,7 @@ def _wanted(model: Model, given: Names | None, *kinds: Kind, also: Names = ()) -
 
 
 def _seed(seed: int | None) -> int:
-    return secrets.randbits(63) if seed is None else _count("seed", seed, 0)
+    return secrets.randbits(63) if seed is None else whole_number("seed", seed, 0)
 
 
 @contextlib.contextmanager
@@ -211,7 +211,7 @@ def _explaining_rows(predictor: Predictor) -> Iterator[None]:
 
 def _group(forward: Forward, values: dict[str, np.ndarray], fit: Fit | None = None) -> xr.Dataset:
     arrays, leading = {name: (name, a) for name, a in values.items()}, ("chain", "draw")
-    group = _dataset(forward.graph, arrays, leading, {"model": forward.model.name})
+    group = as_dataset(forward.graph, arrays, leading, {"model": forward.model.name})
     return group.assign_coords({d: fit.posterior[d].to_numpy() for d in leading} if fit else {})
 
 

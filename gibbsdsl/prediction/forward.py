@@ -19,12 +19,12 @@ from gibbsdsl.ir.nodes import Node, Shape, Tensor, data, placeholder
 from gibbsdsl.model.declarations import Declaration
 from gibbsdsl.model.model import Model
 from gibbsdsl.random.source import Source, as_key
-from gibbsdsl.tracing.builder import _Builder, _check_shape, _fixed
+from gibbsdsl.tracing.builder import Builder, check_shape, fixed_values
 from gibbsdsl.tracing.definitions import as_distribution
 from gibbsdsl.tracing.functions import Traced
 from gibbsdsl.tracing.latents import filled, value_dtype
 from gibbsdsl.tracing.namespace import Namespace, as_argument
-from gibbsdsl.tracing.samplers import _parameters
+from gibbsdsl.tracing.samplers import draw_parameters
 
 
 def ancestors(model: Model, names: Iterable[str], through: Callable[[str], bool]) -> set[str]:
@@ -65,7 +65,9 @@ def _draw(stream: int, shape: Shape, dtype: Any, result: Any, key: Array) -> Arr
     unwrapped = as_distribution(result)._replace(shape=shape)
     source, family = Source(jax.random.key_data(key))[stream], family_of(unwrapped.base)
     if family and (draw := family.draw):
-        value = draw.space.decode(draw.run(source, unwrapped.batch, *_parameters(unwrapped, draw)))
+        value = draw.space.decode(
+            draw.run(source, unwrapped.batch, *draw_parameters(unwrapped, draw))
+        )
     else:
         try:
             value = unwrapped.base.expand(unwrapped.batch).sample(as_key(source.key_words()))
@@ -88,7 +90,7 @@ def missing_by_event(known: np.ndarray, event_rank: int) -> tuple[np.ndarray, np
     return missing.any(axes), missing.any(axes) & ~missing.all(axes)
 
 
-class Forward(_Builder):
+class Forward(Builder):
     """Traces only the names that are asked for. Itself, it draws all that is not fixed."""
 
     def __init__(self, namespace: Namespace) -> None:
@@ -147,7 +149,7 @@ class Forward(_Builder):
     def _shape(self, declaration: Declaration) -> Shape:
         definition, known = self.definition(declaration), self.namespace.known.get(declaration.name)
         if declaration.kind == "observed" and known is not None:
-            _check_shape(declaration, definition.shape, known.shape)
+            check_shape(declaration, definition.shape, known.shape)
             return known.shape
         return self.dimensions.expand(
             declaration, definition.shape, definition.event_rank, self._seek
@@ -173,7 +175,7 @@ class Forward(_Builder):
             return self._stand_in(declaration, known)
         if declaration.kind == "observed" or known is None:
             return self._record(name, self.draw(name), declaration.dims)
-        known = _fixed(name, known, self._shape(declaration))
+        known = fixed_values(name, known, self._shape(declaration))
         self._check_support(declaration, known)
         return self._record(name, self._with_draws(declaration, known), declaration.dims)
 

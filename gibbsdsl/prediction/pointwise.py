@@ -14,7 +14,7 @@ from gibbsdsl.families.density import log_terms
 from gibbsdsl.ir.build import apply, read, shift_axes, total
 from gibbsdsl.ir.nodes import Data, Tensor, data
 from gibbsdsl.prediction.forward import Forward, missing_by_event
-from gibbsdsl.tracing.builder import _check_shape
+from gibbsdsl.tracing.builder import check_shape
 from gibbsdsl.tracing.definitions import as_distribution
 from gibbsdsl.tracing.latents import filled
 from gibbsdsl.tracing.namespace import as_argument
@@ -26,7 +26,7 @@ def pointwise(forward: Forward, name: str) -> Tensor:
     if known is None:
         raise ModelError(f"The data has no {name!r}, whose log-likelihood was asked for. Pass it.")
     definition, event_ranks = forward.definition(declaration), []
-    _check_shape(declaration, definition.shape, known.shape)
+    check_shape(declaration, definition.shape, known.shape)
     forward._check_support(declaration, known)
 
     def finish(result: Any, value: Array) -> tuple[Array, Array]:
@@ -53,5 +53,5 @@ def pointwise(forward: Forward, name: str) -> Tensor:
         return Tensor(node, counted.shape)
     cell, places = f"{name}_observed_cell", np.nonzero(np.atleast_1d(counted))
     forward.graph.dims[name] = (cell,)
-    forward._label_cells(declaration, cell, counted)
+    forward.label_cells(declaration, cell, counted)
     return Tensor(read(node, places), places[0].shape)

@@ -33,12 +33,12 @@ def trace(
     namespace = Namespace(model, Dataset(data, coords), fix or {})
     # An observed function may read its own data, so a first pass with stand-ins for the missing
     # cells finds the supports that their latents need.
-    first_pass = _Builder(namespace, None)
+    first_pass = Builder(namespace, None)
     gaps = [d for d in model.declared("observed") if np.isnan(namespace.known[d.name]).any()]
-    return _Builder(namespace, {d.name: first_pass.definition(d) for d in gaps}).build()
+    return Builder(namespace, {d.name: first_pass.definition(d) for d in gaps}).build()
 
 
-class _Builder:
+class Builder:
     def __init__(self, namespace: Namespace, incomplete: dict[str, Definition] | None) -> None:
         self.namespace, self.model, self.incomplete = namespace, namespace.model, incomplete
         self.graph = Graph(self.model.name, coords=dict(namespace.dataset.coords))
@@ -131,7 +131,7 @@ class _Builder:
             declaration, definition.shape, definition.event_rank, self._seek
         )
         if known is not None:
-            known = self.namespace.known[name] = _fixed(name, known, shape)
+            known = self.namespace.known[name] = fixed_values(name, known, shape)
         elif 0 in shape:
             known = np.zeros(shape)
         if known is None or (np.isnan(known).all() and known.size):
@@ -183,20 +183,20 @@ class _Builder:
                 name, known.shape, bool if boolean else jnp.result_type(int if whole else float)
             )
             return Tensor(stand_in, known.shape)
-        _check_shape(declaration, self.incomplete[name].shape, known.shape)
+        check_shape(declaration, self.incomplete[name].shape, known.shape)
         label = f"{name}_missing"
         if label in self.model:
             raise ModelError(f"The name {label!r} is needed for the missing cells of {name!r}.")
         latent = self._add_latent(label, name, self.incomplete[name], known.shape, missing)
         value, count, cell = latents.decoded(latent), (int(missing.sum()),), f"{label}_cell"
         self._record(label, Tensor(reshape(*value, count), count), (cell,))
-        self._label_cells(declaration, cell, missing)
+        self.label_cells(declaration, cell, missing)
         node, shape = latents.merged(known, latent, value)
         if boolean and bounds(node) == (0, 1) and latent.space.discrete:
             node = convert(node, bool)
         return self._record(name, Tensor(node, shape), declaration.dims, False)
 
-    def _label_cells(self, declaration: Declaration, cell: str, missing: np.ndarray) -> None:
+    def label_cells(self, declaration: Declaration, cell: str, missing: np.ndarray) -> None:
         """Label each missing cell by its position: one label, or for a table "row, column"."""
         axes = []
         for axis, places in enumerate(np.nonzero(np.atleast_1d(missing))):
@@ -215,7 +215,7 @@ class _Builder:
         name, definition = declaration.name, self.definition(declaration)
         value, known = self.values[name], self.namespace.known.get(name)
         if known is not None:
-            _check_shape(declaration, definition.shape, known.shape)
+            check_shape(declaration, definition.shape, known.shape)
             self._check_support(declaration, known)
         if declaration.kind == "observed" and name in self.graph.by_name:
             latent = self.graph.by_name[name]
@@ -280,13 +280,13 @@ class _Builder:
             self.graph.factors.append(Factor(declaration, terms, "log-density"))
 
 
-def _fixed(name: str, known: np.ndarray, shape: Shape) -> np.ndarray:
+def fixed_values(name: str, known: np.ndarray, shape: Shape) -> np.ndarray:
     if known.ndim and known.shape != shape:
         raise ModelError(f"`fix` gives {name!r} the shape {known.shape}, but it has {shape}.")
     return np.broadcast_to(known, shape)
 
 
-def _check_shape(declaration: Declaration, described: Shape, actual: Shape) -> None:
+def check_shape(declaration: Declaration, described: Shape, actual: Shape) -> None:
     pairs = zip(reversed(described), reversed(actual), strict=False)
     if len(described) > len(actual) or any(n not in (1, own) for n, own in pairs):
         raise ModelError(

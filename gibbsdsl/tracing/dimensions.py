@@ -63,4 +63,6 @@ class Dimensions:
     def _fits(self, dims: tuple[str, ...], shape: Shape, event_rank: int) -> bool:
         """Whether the dims name none of an event's axes, or all of them with the right lengths."""
         named = list(zip(dims, shape, strict=False))[len(shape) - event_rank :]
-        return len(named) in (0, event_rank) and all(dim not in self or self._lengths[dim][0] == n for dim, n in named)
+        return len(named) in (0, event_rank) and all(
+            dim not in self or self._lengths[dim][0] == n for dim, n in named
+        )

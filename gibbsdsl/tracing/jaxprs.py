@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -33,36 +34,10 @@ _INLINED = {
     "remat2": "jaxpr",
 }
 _IDENTITIES = frozenset({"copy", "copy_p", "stop_gradient", "optimization_barrier", "device_put"})
-_ELEMENTWISE = frozenset(
-    [
-        "acos",
-        "acosh",
-        "asin",
-        "asinh",
-        "atan",
-        "atan2",
-        "atanh",
-        "bessel_i0e",
-        "bessel_i1e",
-        "cbrt",
-        "cosh",
-        "digamma",
-        "erf_inv",
-        "exp2",
-        "igamma",
-        "igammac",
-        "nextafter",
-        "polygamma",
-        "population_count",
-        "regularized_incomplete_beta",
-        "round",
-        "shift_left",
-        "shift_right_arithmetic",
-        "shift_right_logical",
-        "sinh",
-        "tan",
-        "zeta",
-    ]
+_ELEMENTWISE = re.compile(
+    r"a?(sin|cos|tan)(h|pi)?|atan2(pi)?|bessel_i[01]e|bitcast_convert_type|cbrt|clz|digamma|erf_inv"
+    r"|exp2(m1)?|fma|fmuladd|igammac?|log2(p1)?|nextafter|one_minus_square|polygamma|polynomial"
+    r"|population_count|reduce_precision|regularized_incomplete_beta|round|shift_\w+|zeta"
 )
 _ALONG_AXES = {
     **dict.fromkeys(["reduce_max", "reduce_min", "reduce_prod", "argmax", "argmin"], "axes"),
@@ -367,8 +342,13 @@ def _call(equation: Any, inputs: list[Tensor]) -> Sequence[Node]:
     )
     if name in _ALONG_AXES:
         return _call_along(equation, inputs)
-    if name in _ELEMENTWISE or name in _ON_MATRICES:
-        batch = rank if name in _ELEMENTWISE else len(inputs[0].shape) - 2
+    elementwise = (
+        _ELEMENTWISE.fullmatch(name)
+        and all(len(x.shape) in (0, rank) for x in inputs)
+        and any(len(x.shape) == rank for x in inputs)
+    )
+    if elementwise or name in _ON_MATRICES:
+        batch = rank if elementwise else len(inputs[0].shape) - 2
         return _batched(
             name, partial(_bind, equation, {}), (name, repr(params)), inputs, equation, batch
         )

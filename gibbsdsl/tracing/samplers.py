@@ -151,7 +151,7 @@ class _SamplerTracer:
                 (getattr(family_of(p.base), "draw", None), p.base.event_shape) for p in parts
             ]
             return [
-                (log_terms(p, x), _parameters(p, draw))
+                (log_terms(p, x), draw_parameters(p, draw))
                 for p, x, (draw, _) in zip(parts, values, found, strict=True)
             ]
 
@@ -213,7 +213,7 @@ def _expanded(name: str, latent: Latent, part: Unwrapped, shape: Shape) -> Unwra
     return part._replace(shape=shape)
 
 
-def _parameters(part: Unwrapped, draw: Any) -> list[Array]:
+def draw_parameters(part: Unwrapped, draw: Any) -> list[Array]:
     """The parameters of a draw, each over the whole batch."""
     values = [jnp.asarray(p, float) for p in draw.parameters(part.base)] if draw else []
     ranks = (draw and draw.core_ranks) or (0,) * len(values)

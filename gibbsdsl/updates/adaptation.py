@@ -89,4 +89,9 @@ def _learn(spread: Spread, free: Array, arrived: Array, width: Array) -> Spread:
         -2, keepdims=True
     )
     volume = stretch ** (1 / size)
-    return Spread(visits[..., 0], free - offset * (1 - jnp.minimum(1, 3 / visits)), root / volume, inverse * volume)
+    return Spread(
+        visits[..., 0],
+        free - offset * (1 - jnp.minimum(1, 3 / visits)),
+        root / volume,
+        inverse * volume,
+    )

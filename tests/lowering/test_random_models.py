@@ -67,7 +67,7 @@ def combined(rng, a, z):
         lambda: jnp.where(a > 0, a, 0.3 * a) + a.ravel()[0],
         lambda: a[z % len(a)] * a[(z + 1) % len(a)],
         lambda: jnp.sin(a) / 3,
-        lambda: jnp.arctan(a),
+        lambda: jnp.arctan(a) + jax.scipy.stats.norm.cdf(a),
         lambda: -jax.nn.softplus(a),
     ]
     return options[rng.integers(len(options))]()

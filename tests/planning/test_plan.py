@@ -15,7 +15,7 @@ V = (U + 1) % 30
 @pytest.mark.parametrize(
     ("shape", "terms", "colours"),
     [
-        (30, lambda x: x**2, 1),
+        (30, lambda x: jax.scipy.stats.norm.logcdf(1.0 * x) + jnp.log2(x + 2.0), 1),
         (30, lambda x: jnp.sum(x[1:] * x[:-1]) / 2 + 3 * x.mean(), 2),
         (30, lambda x: x @ RING @ x, 2),
         (30, lambda x: jnp.where(jnp.all(x[U] != x[V]), 0, -jnp.inf), 2),
