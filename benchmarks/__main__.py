@@ -1,4 +1,4 @@
-"""Print this project beside its peers: `python -m benchmarks [ising walk pumps conjugate start]`."""
+"""Print this project beside its peers: `python -m benchmarks [WORKLOAD ...]`."""
 
 from __future__ import annotations
 
@@ -81,6 +81,6 @@ def start() -> None:
 if __name__ == "__main__":
     tables = {table.__name__: table for table in (ising, walk, pumps, conjugate, start)}
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("workloads", nargs="*", choices=[[], *tables], metavar="WORKLOAD")
+    parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=f"any of {list(tables)}")
     for chosen in parser.parse_args().workloads or tables:
         tables[chosen]()

@@ -56,7 +56,7 @@ def centre(points):
 def precision(points, clusters):
     """A cluster's sd is expected to be about the data's, over the number of clusters."""
     scale = jnp.diag(clusters**2 / points.var(0))
-    return dist.Wishart(points.shape[1] + 2.0, scale).expand([clusters])
+    return dist.Wishart(points.shape[1] + 2.0, scale)
 
 
 @model.observed(dims=("point", "feature"))

@@ -127,7 +127,7 @@ def example_data():
 
 
 if __name__ == "__main__":
-    result = predict(*example_tables(), rank=2, warmup=300, draws=500, seed=1)
+    result = predict(*example_tables(), rank=2, thin=3, seed=1)
     error = np.sqrt(np.mean((result["expected"] - result["rating"]) ** 2))
     covered = result["rating"].between(result["low"], result["high"]).mean()
     print(result.head(8).round(2))

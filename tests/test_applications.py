@@ -178,7 +178,7 @@ def error_and_hits(result):
 
 def test_simulated_ratings():
     known, held = recommender.example_tables()
-    result = recommender.predict(known, held, rank=2, **SHORT)
+    result = recommender.predict(known, held, rank=2, thin=3, seed=1)
     unseen = ~result["item"].isin(known["item"])
     error, hits = error_and_hits(result[~unseen])
     # The noise alone has an sd of 0.5.

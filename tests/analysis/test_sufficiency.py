@@ -42,7 +42,8 @@ def normal(mean, scale, y=Y):
     ],
 )
 def test_the_density_is_unchanged(terms, shortens):
-    model = build(terms, a=gd.Real(10), b=gd.Real(10), s=gd.Positive(10))
+    standard = dist.Normal(0.0, 1.0).expand([10])
+    model = build(terms, a=standard, b=standard, s=dist.Gamma(2.0, 1.0).expand([10]))
     values = {name: RNG.normal(size=10) for name in "abs"}
     with jax.enable_x64(True):
         graphs = trace(model), gd.plan(model).graph

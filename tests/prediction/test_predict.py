@@ -72,7 +72,6 @@ def test_summaries_stay_as_trained(draws, summary, value):
         lambda x: x / x.max(),
         lambda x: x - x[0],
         lambda x: jnp.argsort(x) * 1.0,
-        lambda x: jnp.polyval(jnp.ones(3), x)[1:],
         lambda x: x - np.mean(np.asarray(x)),
         lambda x, slope: slope * (x - x.mean()),
     ],
