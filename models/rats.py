@@ -1,7 +1,6 @@
 """The growth of young rats: a line for each rat, drawn from a population of lines.
 
-The model of Gelfand, Hills, Racine-Poon and Smith (1990). With `guess` at zero, the priors are
-those of the BUGS examples.
+The model of Gelfand, Hills, Racine-Poon and Smith (1990), with the priors of the BUGS examples.
 """
 
 import numpy as np
@@ -11,17 +10,12 @@ import gibbsdsl as gd
 
 model = gd.Model("rats")
 model.declare(
+    mean_level=dist.Normal(0.0, 1000.0),
     mean_growth=dist.Normal(0.0, 1000.0),
     level_precision=dist.Gamma(0.001, 0.001),
     growth_precision=dist.Gamma(0.001, 0.001),
     noise_precision=dist.Gamma(0.001, 0.001),
 )
-
-
-@model.variable
-def mean_level(guess=250.0):
-    """Chains start near `guess`. From zero, they long mistake all the weight for noise."""
-    return dist.Normal(guess, 1000.0)
 
 
 @model.variable(dims="rat")

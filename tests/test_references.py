@@ -37,8 +37,8 @@ def assert_reference(found, path, *, ignore=()):
 
 def test_rats():
     data = given("bugs/rats")
-    data = {"age": data["x"], "weight": np.array(data["Y"], float), "guess": 0.0}
-    draws = run(rats.model, data, updates=[gd.Gibbs("mean_level", "level")])
+    data = {"age": data["x"], "weight": np.array(data["Y"], float)}
+    draws = run(rats.model, data)
     found = {
         "alpha": draws["level"],
         "beta": draws["growth"],

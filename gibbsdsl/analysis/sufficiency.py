@@ -57,9 +57,7 @@ def _shortened(atom: Node) -> Node:
 def _by_group(atom: Node) -> Node:
     one = data(1, atom.dtype)
     factors = list(_factors(atom, _DEEPEST))
-    squares = [
-        f for f in factors if isinstance(f, Map) and f.parameter == 2 and _has_data(f, _DEEPEST)
-    ]
+    squares = [f for f in factors if _is_square(f) and _has_data(f, _DEEPEST)]
     if len(squares) == 1:
         factors.remove(squares[0])
         inner = list(_factors(squares[0].operands[0], _DEEPEST))
@@ -97,6 +95,10 @@ def _by_group(atom: Node) -> Node:
         "integer_pow", _combination(_triangle(known, groups, count), columns, first), parameter=2
     )
     return apply("mul", apply("mul", weight, _at(outer, first)), square)
+
+
+def _is_square(node: Node) -> bool:
+    return isinstance(node, Map) and node.operation == "integer_pow" and node.parameter == 2
 
 
 def _combination(
@@ -207,6 +209,8 @@ def _groups(latents: Sequence[Node], shape: Shape) -> tuple[np.ndarray, tuple[np
         node, _ = waiting.popitem()
         if isinstance(node, Map):
             waiting |= dict.fromkeys(operand for operand in node.operands if operand.size > 1)
+        elif 2 * (node.source if isinstance(node, Read) else node).size > math.prod(shape):
+            raise _Inseparable
         elif varying_axes(node.shape):
             tables |= dict.fromkeys(
                 node.indices if isinstance(node, Read) else positions(node.shape)

@@ -68,7 +68,7 @@ class LocalGraph:
 
     def _rows_of(self, term: Term) -> list[Rows]:
         if term not in self._rows:
-            self._rows[term] = list(term_rows(term, self.stage, self.block.site_size))
+            self._rows[term] = list(term_rows(term, self.stage))
         return self._rows[term]
 
     def _restriction(self, candidates: Sequence[Input], laws: Sequence[Law] = ()) -> Restriction:

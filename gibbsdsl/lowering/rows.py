@@ -16,6 +16,8 @@ from gibbsdsl.ir.tables import along, compress, flatten, grid, take
 from gibbsdsl.lowering.stages import Stage
 
 _WIDE = 16
+_SCATTER_COST = 3
+"""What adding one chunk's sum into its site costs, in rows."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +52,7 @@ def _slots(stage: Stage) -> list[np.ndarray]:
     return [table[..., None] for table in grid(stage.shape)]
 
 
-def term_rows(term: Term, stage: Stage, site_size: int) -> Iterator[Rows]:
+def term_rows(term: Term, stage: Stage) -> Iterator[Rows]:
     inverses = [_inverses(reference, term) for reference in term.references]
     if all(inverse is not None for inverse in inverses):
         found = (
@@ -59,9 +61,7 @@ def term_rows(term: Term, stage: Stage, site_size: int) -> Iterator[Rows]:
             if inverse is not None
         )
     else:
-        # Adding a chunk's sum into its site costs a few rows, and more if that is a matrix.
-        overhead = 2 + min(site_size, 14)
-        found = (_by_table(term, stage, part, overhead) for part in term.incidence)
+        found = (_by_table(term, stage, part) for part in term.incidence)
     yield from (rows for rows in found if rows is not None and rows.real.any())
 
 
@@ -134,7 +134,7 @@ def _by_inverse(term: Term, stage: Stage, which: int, inverses: list[Inverse]) -
     return Rows(shape, positions, stage.sites, _slots(stage), compress(real))
 
 
-def _by_table(term: Term, stage: Stage, incidence: sparse.csr_array, overhead: int) -> Rows | None:
+def _by_table(term: Term, stage: Stage, incidence: sparse.csr_array) -> Rows | None:
     """Rows in chunks of one width. A busy site has several, so a hub pads nothing else."""
     full = (*stage.shape, stage.colours)
     members = np.broadcast_to(flatten(stage.sites, term.sites), full).reshape(-1, stage.colours)
@@ -144,7 +144,7 @@ def _by_table(term: Term, stage: Stage, incidence: sparse.csr_array, overhead: i
     )
     if not degrees.any():
         return None
-    width = _chunk_width(degrees, overhead)
+    width = _chunk_width(degrees)
     slots: Sequence[np.ndarray]
     sites: Sequence[np.ndarray]
     if width >= degrees.max():
@@ -175,11 +175,11 @@ def _by_table(term: Term, stage: Stage, incidence: sparse.csr_array, overhead: i
     return Rows(shape, positions, sites, slots, compress(depth < left))
 
 
-def _chunk_width(degrees: np.ndarray, overhead: int) -> int:
+def _chunk_width(degrees: np.ndarray) -> int:
     most = int(degrees.max())
     costs = {most: most * len(degrees)}
     for width in (2**power for power in range((most - 1).bit_length())):
-        costs[width] = int((-(-degrees // width)).sum(0).max()) * (width + overhead)
+        costs[width] = int((-(-degrees // width)).sum(0).max()) * (width + _SCATTER_COST)
     return min(costs, key=costs.__getitem__)
 
 

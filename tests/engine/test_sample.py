@@ -269,3 +269,15 @@ def test_a_hierarchy_far_from_its_start_converges(seed):
     rng = np.random.default_rng(0)
     y = 1500 + rng.normal(0, 60, (8, 1)) + rng.normal(0, 40, (8, 5))
     assert_mean(run(model, {"y": y}, seed=seed)["top"], y.mean())
+
+
+@pytest.mark.parametrize("scan", ["systematic", "permuted", "random"])
+def test_the_batching_and_options_for_a_gpu_work(monkeypatch, scan):
+    """As far as a CPU can show: every chain in one batch, under options that XLA knows."""
+    monkeypatch.setattr(api, "group_width", lambda kernel, chains, platform: chains)
+    monkeypatch.setitem(programs._OPTIONS, "cpu", programs._OPTIONS["gpu"])
+    model = build(
+        x=dist.Gumbel(0.0, 1.0), n=dist.Poisson(3.0), g=dist.Gamma(2.0, 1.0), k=gd.Finite(3, 2)
+    )
+    draws = run(model, scan=scan, chains=32, draws=500)
+    assert_mean(np.dstack([draws[name] for name in "xngk"]), [np.euler_gamma, 3, 2, 1, 1])
