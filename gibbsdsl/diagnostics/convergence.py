@@ -8,11 +8,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 
 from gibbsdsl.engine.runner import Run
-from gibbsdsl.tracing.graph import Graph
+from gibbsdsl.tracing.graph import Graph, Latent
 
 _WORST_R_HAT = 1.05
 _LEAST_ESS = 50
@@ -20,89 +22,72 @@ _BUDGET = 2**21
 """How many stored values of one variable are looked at."""
 
 
+class _Halves(NamedTuple):
+    """One variable's mean and variance in each half of each chain, by element."""
+
+    name: str
+    means: np.ndarray
+    variances: np.ndarray
+    count: int
+    ess: np.ndarray | None = None
+
+
 def problems(graph: Graph, run: Run, dispersed: bool) -> list[str]:
     """A phrase for each variable in trouble. `dispersed` says that the chains started apart."""
-    found = {}
     with np.errstate(all="ignore"):
-        for name, means, variances, count, ess in _moments(graph, run):
-            moves = name in graph.by_name and _can_move(graph, name)
-            overflows = name in graph.by_name and not np.isfinite(means).all()
-            fault = (
-                "its draws overflow"
-                if overflows
-                else _judge(
-                    means,
-                    variances,
-                    count,
-                    ess,
-                    moves and not dispersed,
-                    moves
-                    and not graph.by_name[name].space.discrete
-                    and graph.by_name[name].cells is None,
-                )
-            )
-            if fault:
-                found[name] = f"{name} ({fault})"
-    return list(found.values())
+        faults = {
+            halves.name: fault
+            for halves in chain(_of_draws(run), _of_summaries(run))
+            if (fault := _judge(halves, graph.by_name.get(halves.name), dispersed))
+        }
+    return [f"{name} ({fault})" for name, fault in faults.items()]
 
 
-def _can_move(graph: Graph, name: str) -> bool:
-    return len(getattr(graph.by_name[name].space, "values", "many")) > 1
-
-
-def _moments(
-    graph: Graph, run: Run
-) -> Iterator[tuple[str, np.ndarray, np.ndarray, int, np.ndarray | None]]:
-    """For each variable, the mean and variance of each half of each chain, by element."""
+def _of_draws(run: Run) -> Iterator[_Halves]:
     for name, draws in {**run.record.values, "lp": run.record.statistics["lp"]}.items():
+        if draws.shape[1] < 4 or not draws.size:
+            continue
         chains, length = draws.shape[:2]
         flat = draws.reshape(chains, length, -1)
-        if length < 4 or not flat.size:
-            continue
-        stride = max(length // max(min(2000, _BUDGET // chains // min(flat.shape[2], 64)), 16), 1)
-        flat = flat[:, ::stride]
+        wanted = np.clip(_BUDGET // chains // min(flat.shape[2], 64), 16, 2000)
+        flat = flat[:, :: max(length // wanted, 1)]
         flat = flat[:, :, :: math.ceil(flat.size / _BUDGET)]
         half = flat.shape[1] // 2
         halves = flat[:, : 2 * half].astype(float).reshape(2 * chains, half, -1)
-        halves -= halves[0, 0].copy()
-        if name == "lp" and np.ptp(halves) < 1e-4 * abs(draws[0, 0]) ** 0.5 + 1e-6:
+        origin = halves[0, 0].copy()
+        halves -= origin  # So that a constant has a variance of exactly zero.
+        if name == "lp" and np.ptp(halves) < 1e-4 * abs(origin[0]) ** 0.5 + 1e-6:
             continue  # A flat density differs between states only by rounding.
         batch = max(half // 4, 1)
         batches = halves[:, : half // batch * batch].reshape(-1, batch, halves.shape[2]).mean(1)
-        ess = len(batches) * batch * halves.var((0, 1)) / (batch * batches.var(0, ddof=1))
-        yield name, halves.mean(1), halves.var(1, ddof=1), half, ess
-    (first_count, first), (second_count, second) = run.halves
-    if min(first_count, second_count) > 1:
-        for name in first:
-            means = np.concatenate([first[name].mean, second[name].mean])
-            variances = np.concatenate(
-                [first[name].squares / (first_count - 1), second[name].squares / (second_count - 1)]
-            )
-            yield (
-                name,
-                means.reshape(len(means), -1),
-                variances.reshape(len(means), -1),
-                first_count,
-                None,
-            )
+        ess = len(batches) * halves.var((0, 1)) / batches.var(0, ddof=1)
+        yield _Halves(name, halves.mean(1) + origin, halves.var(1, ddof=1), half, ess)
 
 
-def _judge(
-    means: np.ndarray,
-    variances: np.ndarray,
-    count: int,
-    ess: np.ndarray | None,
-    must_move: bool,
-    each_must_move: bool,
-) -> str | None:
+def _of_summaries(run: Run) -> Iterator[_Halves]:
+    counts = [count for count, _ in run.halves]
+    for name in run.halves[0][1] if min(counts) > 1 else ():
+        means = np.concatenate([moments[name].mean for _, moments in run.halves])
+        variances = np.concatenate([moments[name].squares / (n - 1) for n, moments in run.halves])
+        flat = (len(means), -1)
+        yield _Halves(name, means.reshape(flat), variances.reshape(flat), counts[0])
+
+
+def _judge(halves: _Halves, latent: Latent | None, dispersed: bool) -> str | None:
+    _, means, variances, count, ess = halves
+    if latent and not np.isfinite(means).all():
+        return "its draws overflow"
     within, between = variances.mean(0), means.var(0, ddof=1)
     # Rounding alone makes a constant deterministic differ in its last digits.
-    varies = np.sqrt(within + between) > 1e-13 * np.abs(means).max(0)
+    varies = np.sqrt(within + between) > 1e-15 * np.abs(means).max(0)
     if not varies.any():
-        return "frozen at its start" if must_move and np.isfinite(means).all() else None
+        can_move = latent and len(getattr(latent.space, "values", range(2))) > 1
+        return "frozen at its start" if can_move and not dispersed else None
     if (varies & (within == 0)).any():
         return "frozen, at values that differ between chains"
-    if each_must_move and count >= 50 and (variances[:, varies] == 0).any():
+    # A variable that underflows to zero can look constant while its log moves.
+    stuck = (variances == 0) & (means != 0) & (means != 1) & varies
+    if latent and not latent.space.discrete and count >= 50 and stuck.any():
         return "frozen in some chains"
     r_hat = np.sqrt((count - 1) / count + between / within)[varies].max()
     # The largest of many R-hats is above one by chance alone.
