@@ -130,7 +130,8 @@ def sample(
             "The chains have not converged: "
             f"{'; '.join(found[:8])}{'; and more' * (len(found) > 8)}. Run longer with more "
             "`warmup` and `draws` or a larger `thin`, or move variables that are tied together "
-            "in one update.",
+            "in one update. If the chains differ only in the order of a mixture's labels, "
+            "relabel the draws.",
             ConvergenceWarning,
             stacklevel=2,
         )

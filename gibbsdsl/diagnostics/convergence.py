@@ -28,7 +28,7 @@ class _Halves(NamedTuple):
     name: str
     means: np.ndarray
     variances: np.ndarray
-    count: int
+    draws: int
     ess: np.ndarray | None = None
 
 

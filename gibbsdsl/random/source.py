@@ -48,7 +48,7 @@ class Source:
         return Source(lax.optimization_barrier(words))
 
     def _hash(self, counter: Array) -> tuple[Array, Array]:
-        return philox(self.words[0], counter, self.words[1] + np.uint32(self.offset))
+        return philox(self.words[0], counter, jnp.add(self.words[1], np.uint32(self.offset)))
 
     def key_words(self) -> Array:
         """The raw words of a JAX key, for code that draws by itself."""

@@ -156,6 +156,9 @@ class Reader:
                     equation,
                 )
             self._follow_indices(equation, operands, known[equation.outvars[0]], makers)
+            if _library_name(jaxpr) in _USERS_INDEXING and equation.params.get("name") == "_where":
+                # Before JAX 0.12, `take` wraps its indices with `where`.
+                self._note_wrap(operands[-1].node, known[equation.outvars[0]].node)
         return list(map(get, jaxpr.outvars))
 
     def _follow_indices(
@@ -170,12 +173,15 @@ class Reader:
         if name in ("concatenate", "broadcast_in_dim", "convert_element_type", "reshape"):
             for negative in [wrapped[x.node] for x in operands if x.node in wrapped]:
                 wrapped[result.node] = negative
-        if name == "select_n" and isinstance(raw := operands[1].node, Data) and raw.given:
+        if name == "select_n":
             test, index = equation.invars[:2]
             maker = None if isinstance(test, Literal) else makers.get(test)
-            tests_sign = maker and maker.primitive.name == "lt" and maker.invars[0] is index
-            if tests_sign and (raw.value < 0).any():
-                wrapped[result.node] = int(raw.value.min())
+            if maker and maker.primitive.name == "lt" and maker.invars[0] is index:
+                self._note_wrap(operands[1].node, result.node)
+
+    def _note_wrap(self, raw: Node, wrapped: Node) -> None:
+        if isinstance(raw, Data) and raw.given and raw.dtype.kind == "i" and (raw.value < 0).any():
+            self.indexer.wrapped[wrapped] = int(raw.value.min())
 
     def _equation(self, equation: Any, inputs: list[Tensor]) -> Sequence[Node]:
         name, params = equation.primitive.name, equation.params
