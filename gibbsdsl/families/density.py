@@ -121,17 +121,22 @@ def requirements(distribution: Any) -> list[Requirement]:
     return found
 
 
-def log_terms(unwrapped: Unwrapped, value: Any, in_space: bool = False) -> Array:
+def log_terms(
+    unwrapped: Unwrapped, value: Any, in_space: bool = False, in_bounds: bool = False
+) -> Array:
     """One term for each event, which is -inf outside the support or for invalid parameters.
 
-    `in_space` says that `value` has the structure of its support (it sums to one, say).
+    `in_space` says that `value` has the structure of its support (it sums to one, say), and
+    `in_bounds` that it also lies between the support's ends.
     """
     base, value = unwrapped.base, jnp.asarray(value)
     if value.dtype == bool or not base.support.is_discrete:
         value = value.astype(int if base.support.is_discrete else float)
     support = innermost(unwrapped.support)
     structured = support.event_dim > 0 or isinstance(support, OneOf)
-    allowed = jnp.asarray(True) if in_space and structured else supported(unwrapped, value)
+    allowed = (
+        jnp.asarray(True) if in_space and (structured or in_bounds) else supported(unwrapped, value)
+    )
     for requirement in requirements(base):
         if requirement.cheap:
             allowed &= requirement.holds

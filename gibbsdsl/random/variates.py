@@ -76,3 +76,18 @@ def inverse_gaussian(
     root = 1 / (inverse_mean + half + jnp.sqrt(half * (half + 2 * inverse_mean)))
     smaller = source[1].uniform(shape) * (1 + root * inverse_mean) <= 1
     return jnp.where(smaller, root, 1 / (inverse_mean**2 * root))
+
+
+def bent_exponential(source: Source, shape: Shape, rate: Array, bend: Array, high: float) -> Array:
+    """From exp(-rate x - bend x^2) on (0, `high`), for a `bend` that is slight over that range.
+
+    This is a truncated normal so far out, or so narrow, that standardising it would lose x.
+    """
+
+    def attempt(source: Source) -> tuple[Array, Array]:
+        uniform = source[0].uniform(shape)
+        flat = jnp.abs(rate) * high < jnp.finfo(uniform.dtype).eps
+        x = jnp.where(flat, uniform * high, -jnp.log1p(uniform * jnp.expm1(-rate * high)) / rate)
+        return x, jnp.log(source[1].uniform(shape)) > -bend * x * x
+
+    return _reject(source, shape, attempt)

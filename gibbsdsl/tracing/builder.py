@@ -223,6 +223,8 @@ class Builder:
                 latent, choose_space(name, definition, value.shape)[2], definition.centre
             )
 
+        latent_limits = self.graph.by_name[name].limits if name in self.graph.by_name else None
+
         def finish(result: Any, x: Any) -> Any:
             unwrapped = as_distribution(result)
             if declaration.kind == "observed" and name in self.graph.by_name:
@@ -233,7 +235,8 @@ class Builder:
                     .all(-1)
                 )
                 unwrapped = unwrapped._replace(mask=unwrapped.mask | missing)
-            return log_terms(unwrapped, x, True)
+            in_bounds = known is None and latent_limits == (None, None)
+            return log_terms(unwrapped, x, True, in_bounds)
 
         terms = self.traced(declaration)(finish, value)
         if not is_literal(terms.node, 0):

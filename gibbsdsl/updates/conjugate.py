@@ -14,7 +14,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 
 from gibbsdsl.analysis.algebra import (
@@ -38,6 +38,7 @@ from gibbsdsl.updates.coordinates import Coordinates
 
 Natural = Mapping[Statistic, Array]
 _LARGEST_NORMAL = 2048
+_WALK_STEPS = 16
 
 
 def _normal(source: Source, shape: Shape, natural: Natural) -> Array:
@@ -45,19 +46,19 @@ def _normal(source: Source, shape: Shape, natural: Natural) -> Array:
     return natural.get(LINEAR, 0) / precision + source.normal(shape) * precision**-0.5
 
 
-def _multivariate_normal(source: Source, shape: Shape, natural: Natural) -> Array:
-    square = natural[SQUARE]
-    shift = natural.get(LINEAR, jnp.zeros(square.shape[1:]))
-    drawn = from_precision(-square - square.swapaxes(0, 1), shift, source.normal(shift.shape))
-    return jnp.moveaxis(drawn, 0, -1)
-
-
 def _truncated_normal(space: Space) -> Callable[[Source, Shape, Natural], Array]:
+    high = 1.0 if isinstance(space, Between) else math.inf
+
     def draw(source: Source, shape: Shape, natural: Natural) -> Array:
-        scale = (-2 * natural[SQUARE]) ** -0.5
-        mean, high = natural.get(LINEAR, 0) * scale**2, 1 if isinstance(space, Between) else jnp.inf
-        standard = variates.truncated_normal(source, shape, -mean / scale, (high - mean) / scale)
-        return space.encode(jnp.clip(mean + scale * standard, 0, high))
+        bend, slope = -natural[SQUARE], natural.get(LINEAR, jnp.zeros(shape))
+        # Measure from the end that is nearer to the mode.
+        mirrored = slope > bend * high
+        rate, scale = jnp.where(mirrored, slope - 2 * bend * high, -slope), (2 * bend) ** -0.5
+        near, slight = rate * scale, (rate * scale > 3) | (high < scale)
+        standard = variates.truncated_normal(source[0], shape, near, near + high / scale)
+        bent = variates.bent_exponential(source[1], shape, rate, jnp.where(slight, bend, 0), high)
+        stored = space.encode(jnp.clip(jnp.where(slight, bent, (standard - near) * scale), 0, high))
+        return jnp.where(mirrored, -stored, stored)
 
     return draw
 
@@ -126,12 +127,56 @@ class Conjugate(Update):
     def step(self, conditional: Conditional, source: Source, tuning: Any, clock: Clock) -> Move:
         shape, current = conditional.shape, conditional.current
         drawn = by_site(self.draw(source, shape, conditional.natural_parameters()), shape)
-        if len(current) > 1:
-            values = Coordinates(conditional.block, shape).moved(current, drawn)
-        else:
-            values = (drawn.reshape(current[0].shape),)
+        values = (drawn.reshape(current[0].shape),)
         # An improper conditional has no draw. The site stays, and the run is reported as frozen.
         return Move(select(jnp.isfinite(drawn).all(-1), values, current))
+
+
+@dataclass(frozen=True)
+class _MultivariateNormal(Conjugate):
+    """Where rounding has swamped a precision matrix, as with collinear covariates, a draw from it
+    would be wrong. Such a site takes Metropolis steps of that shape, judged by the density itself.
+    """
+
+    def step(self, conditional: Conditional, source: Source, tuning: Any, clock: Clock) -> Move:
+        natural, shape = conditional.natural_parameters(), conditional.shape
+        coordinates, precision = Coordinates(conditional.block, shape), -natural[SQUARE]
+        precision += precision.swapaxes(0, 1)
+        shift, eps = (
+            natural.get(LINEAR, jnp.zeros(precision.shape[1:])),
+            jnp.finfo(precision.dtype).eps,
+        )
+        drawn, pivot = from_precision(precision, shift, source[0].normal(shift.shape))
+        drawn = jnp.moveaxis(drawn, 0, -1)
+        sound = (pivot > 1e4 * eps) & jnp.isfinite(drawn).all(-1)
+
+        def log_density(free: Array) -> Array:
+            return conditional.log_density(coordinates.moved(conditional.current, free))
+
+        def walk() -> Array:
+            size = len(shift)
+            lift = 1 + 4 * size * eps * jnp.eye(size).reshape(size, size, *[1] * len(shape))
+            noise = source[1].normal((_WALK_STEPS, *shift.shape)) * 2.38 / math.sqrt(size)
+            steps = jax.vmap(
+                lambda z: from_precision(precision * lift, jnp.zeros_like(shift), z)[0]
+            )(noise)
+
+            def attempt(turn: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
+                # Every other step is of any length, so that a distant start is left quickly.
+                reach = jnp.exp(turn % 2 * 16 * source[3][turn].uniform((*shape, 1)) ** 2)
+                candidate = carry[0] + reach * jnp.moveaxis(steps[turn], 0, -1)
+                density = log_density(candidate)
+                return select(
+                    source[2][turn].accept(density - carry[1]), (candidate, density), carry
+                )
+
+            start = coordinates.of(conditional.current)
+            walked, _ = lax.fori_loop(0, _WALK_STEPS, attempt, (start, log_density(start)))
+            return jnp.where(sound[..., None], drawn, walked)
+
+        return Move(
+            coordinates.moved(conditional.current, lax.cond(sound.all(), lambda: drawn, walk))
+        )
 
 
 def may_be_conjugate(block: Block) -> bool:
@@ -157,7 +202,7 @@ def match(block: Block, statistics: Mapping[Statistic, Bounds]) -> Conjugate | N
         return (
             Conjugate("normal", _normal)
             if block.site_size == 1
-            else Conjugate("multivariate normal", _multivariate_normal)
+            else _MultivariateNormal("multivariate normal", _normal)
         )
     if isinstance(space, PositiveDefinite):
         names = {frozenset({LINEAR}): "Wishart", frozenset({INVERSE}): "inverse Wishart"}

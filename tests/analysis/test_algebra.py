@@ -219,6 +219,13 @@ CONJUGATE = {
         "reciprocal inverse Gaussian",
         build(lambda x: normal(0.0, jnp.sqrt(x)), x=dist.Exponential(2.0).expand([30])),
     ),
+    "ends by element": (
+        "truncated normal",
+        build(
+            lambda x: normal(x[G]),
+            x=dist.Uniform(np.array([-1.0, 0, 1, 2]), np.array([3.0, 4, 2, 9])),
+        ),
+    ),
     "half line": ("truncated normal", build(lambda x: normal(x), x=dist.HalfNormal(2.0))),
     "interval": ("truncated normal", build(lambda x: normal(x), x=dist.Uniform(-1.0, 3.0))),
 }
@@ -340,3 +347,38 @@ def test_scalar_families_are_drawn_from_their_parameters():
     }
     for name, truth in truths.items():
         assert_mean(draws[name], truth, within=0.01)
+
+
+def test_truncated_normals_that_are_nearly_exponential_or_flat():
+    slopes = np.array([1e-17, 1.0, 5.0, 5.0, 30.0])
+    means = np.array([0.0, 0.3, 4.0, 1.0, 100.0])
+    model = build(
+        lambda tail: -100 * tail,
+        lambda unit: gd.logp(dist.Normal(slopes * unit, 1.0), means),
+        tail=dist.HalfNormal(1e6),
+        unit=dist.Uniform(0.0, 1.0).expand([5]),
+    )
+    assert all(step.exact for step in gd.plan(model).steps)
+    draws, x = run(model), (np.arange(10**6)[:, None] + 0.5) / 10**6
+    logs = slopes * x * means - (slopes * x) ** 2 / 2
+    weights = np.exp(logs - logs.max(0))
+    assert_moments(draws["tail"], 0.01, 1e-4)
+    assert_mean(draws["unit"], (weights * x).sum(0) / weights.sum(0))
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+def test_an_ill_conditioned_regression_is_not_spoilt_by_rounding(dtype):
+    rng = np.random.default_rng(0)
+    y, (a, b) = rng.normal(size=1000), rng.uniform(2e4, 8e4, (2, 1000)).round()
+    x = (
+        np.c_[a, b, a + b]
+        if dtype == "float64"
+        else np.c_[np.ones(1000), 2018 + np.arange(1000) % 3]
+    )
+    size = x.shape[1]
+    model = build(
+        beta=dist.Normal(0.0, 100.0).expand([size]), y=lambda beta, x: dist.Normal(x @ beta, 1.0)
+    )
+    inverse = np.linalg.pinv(np.r_[x, np.eye(size) / 100])
+    draws = run(model, {"x": x, "y": y}, dtype=dtype, thin=10)["beta"]
+    assert_moments(draws, inverse[:, :1000] @ y, (inverse**2).sum(1))
