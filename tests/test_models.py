@@ -128,8 +128,15 @@ def test_denoising_removes_most_of_the_noise():
     assert len(denoise.figure(data["noisy"], draws).axes) == 4
 
 
+LONGER = {"imputation", "mixture", "recommender", "spike_and_slab", "topics"}
+
+
 @pytest.mark.parametrize(
-    "path", sorted(Path(pumps.__file__).parent.glob("*.py")), ids=lambda p: p.stem
+    "path",
+    [
+        pytest.param(path, id=path.stem, marks=[pytest.mark.slow] * (path.stem in LONGER))
+        for path in sorted(Path(pumps.__file__).parent.glob("*.py"))
+    ],
 )
 def test_each_model_runs_by_itself(path, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)

@@ -22,6 +22,7 @@ def pair():
     return build(lambda a, b: gd.logp(target, jnp.stack([a, b])), a=gd.Real(), b=gd.Real())
 
 
+@pytest.mark.slow
 def test_each_family_draws_from_its_own_density():
     laws = {
         "normal": dist.Normal(np.array([1.0, -2.0]), 3.0),
@@ -75,7 +76,9 @@ def test_a_right_conditional_is_used(conditional):
         lambda y, t: dist.Gamma(2.0 + y, 3.001 + t),
         lambda y, t: dist.Gamma(2.0 + y, 3.0 + t[::-1]),
         lambda y, t: dist.Normal((2.0 + y) / (3.0 + t), 1.0),
-        lambda key, y, t: jax.random.gamma(key, 2.0 + y) * (3.0 + t),
+        pytest.param(
+            lambda key, y, t: jax.random.gamma(key, 2.0 + y) * (3.0 + t), marks=pytest.mark.slow
+        ),
         lambda key, y, t: jax.random.gamma(key, 1.0 + y) / (3.0 + t),
         lambda key, y, t: (2.0 + y) / (3.0 + t),
     ],
