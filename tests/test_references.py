@@ -68,7 +68,8 @@ def test_seeds(name):
         model.deterministic(lambda tau: tau**-0.5, name="sigma")
     else:
         model.declare(sigma=dist.Uniform(0.0, 10.0))
-    draws = run(model, {"y": data["r"], "n": data["n"]}, draws=10_000)
+    # The centred effects mix slowly whenever sigma is near zero.
+    draws = run(model, {"y": data["r"], "n": data["n"]}, draws=10_000, thin=5)
     names = ["alpha0", "alpha1", "alpha2", "alpha12"]
     draws |= dict(zip(names, np.moveaxis(draws["alpha"], -1, 0), strict=True))
     assert_reference(draws, f"bugs/{name}/reference.json")
@@ -124,7 +125,8 @@ def test_surgical():
         b=lambda mu, tau: dist.Normal(mu, tau**-0.5).expand([12]),
         y=lambda b, n: dist.Binomial(n, logits=b),
     )
-    draws = run(model, {"y": data["r"], "n": data["n"]}, draws=10_000)
+    # The centred effects mix slowly whenever sigma is near zero.
+    draws = run(model, {"y": data["r"], "n": data["n"]}, draws=10_000, thin=5)
     draws |= {"p": expit(draws["b"]), "pop_mean": expit(draws["mu"]), "sigma": draws["tau"] ** -0.5}
     assert_reference(draws, "bugs/surgical/exact.json")
 
