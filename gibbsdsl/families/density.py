@@ -11,8 +11,7 @@ from numpyro.distributions import constraints
 from gibbsdsl.errors import ModelError
 from gibbsdsl.families.supports import Integers, OneOf, contains, describe, innermost, limits
 from gibbsdsl.families.table import family_of, log_probabilities, unguarded
-
-Shape = tuple[int, ...]
+from gibbsdsl.ir.nodes import Shape
 
 
 class Unwrapped(NamedTuple):

@@ -16,9 +16,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from gibbsdsl.ir.nodes import Shape
 from gibbsdsl.random.source import Source
-
-Shape = tuple[int, ...]
 
 
 @dataclass(frozen=True)

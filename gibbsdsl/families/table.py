@@ -19,12 +19,13 @@ from jax.scipy.special import gammaln, xlog1py, xlogy
 from numpyro.distributions import constraints
 
 from gibbsdsl.families import spaces
+from gibbsdsl.families.supports import limits
 from gibbsdsl.families.tails import log_above, log_below, log_between, log_complement
+from gibbsdsl.ir.nodes import Shape
 from gibbsdsl.ir.special import positive_inverse, positive_log_det
 from gibbsdsl.random import variates
 from gibbsdsl.random.source import Source
 
-Shape = tuple[int, ...]
 _LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
 _REALS, _POSITIVE = spaces.Continuous(), spaces.HalfLine()
 
@@ -159,12 +160,8 @@ def _multinomial(d: Any, x: Array) -> Array:
     return gammaln(d.total_count + 1.0) - gammaln(x + 1.0).sum(-1) + weighted.sum(-1)
 
 
-def _ends(d: Any) -> tuple[Any, Any]:
-    return getattr(d.support, "lower_bound", None), getattr(d.support, "upper_bound", None)
-
-
 def _truncated(d: Any, x: Array) -> Array:
-    return unguarded(d.base_dist, x) - log_between(d.base_dist, *_ends(d))
+    return unguarded(d.base_dist, x) - log_between(d.base_dist, *limits(d.support))
 
 
 def _censored(tail: Callable[[Any, Array], Array]) -> Family:
@@ -187,11 +184,6 @@ def _draw_gamma(source: Source, shape: Shape, a: Array, rate: Array) -> Array:
     return variates.log_gamma(source, shape, a) - jnp.log(rate)
 
 
-def _draw_beta(source: Source, shape: Shape, a: Array, b: Array) -> Array:
-    first, second = variates.log_gamma(source, (2, *shape), jnp.stack([a, b]))
-    return first - second
-
-
 def _draw_normal(source: Source, shape: Shape, loc: Array, scale: Array) -> Array:
     return loc + scale * source.normal(shape)
 
@@ -207,7 +199,7 @@ def _draw_truncated(source: Source, shape: Shape, *parameters: Array) -> Array:
 
 
 def _truncation(d: Any) -> list[Any]:
-    low, high = _ends(d)
+    low, high = limits(d.support)
     ends = [-jnp.inf if low is None else low, jnp.inf if high is None else high]
     return [d.base_dist.loc, d.base_dist.scale, *ends]
 
@@ -230,7 +222,7 @@ def _bernoulli(log_density: Callable[[Any, Array], Array]) -> Family:
 _SHAPE_AND_RATE = _named("concentration", "rate")
 _GAMMA = Family(_gamma, Draw(_draw_gamma, _SHAPE_AND_RATE, _POSITIVE))
 _BETA = Family(
-    _beta, Draw(_draw_beta, _named("concentration1", "concentration0"), spaces.Between())
+    _beta, Draw(variates.logit_beta, _named("concentration1", "concentration0"), spaces.Between())
 )
 _BINOMIAL = Family(lambda d, x: _choices(d.total_count, x) + _trials(d.total_count, x, d))
 _CATEGORICAL = Family(_categorical, _choice(log_probabilities))

@@ -7,9 +7,8 @@ import numpy as np
 from jax import Array, lax
 from jax.scipy.special import ndtr, ndtri
 
+from gibbsdsl.ir.nodes import Shape
 from gibbsdsl.random.source import Source
-
-Shape = tuple[int, ...]
 
 
 def _reject(
@@ -45,6 +44,12 @@ def log_gamma(source: Source, shape: Shape, concentration: Array) -> Array:
 
     boost = jnp.where(small, jnp.log(source[1].uniform(shape)) / concentration, 0)
     return jnp.log(d) + _reject(source[0], shape, attempt) + boost
+
+
+def logit_beta(source: Source, shape: Shape, a: Array, b: Array) -> Array:
+    """The logit of a Beta(`a`, `b`) variate: the log of a ratio of gammas."""
+    first, second = log_gamma(source, (2, *shape), jnp.stack([a, b]))
+    return first - second
 
 
 def truncated_normal(source: Source, shape: Shape, low: Array, high: Array) -> Array:

@@ -73,8 +73,7 @@ def _gamma(source: Source, shape: Shape, natural: Natural) -> Array:
 
 def _beta(source: Source, shape: Shape, natural: Natural) -> Array:
     powers = [natural.get(statistic, jnp.zeros(shape)) for statistic in (LOG, LOG_COMPLEMENT)]
-    first, second = variates.log_gamma(source, (2, *shape), _positive(jnp.stack(powers) + 1))
-    return first - second
+    return variates.logit_beta(source, shape, *(_positive(power + 1) for power in powers))
 
 
 def _dirichlet(source: Source, shape: Shape, natural: Natural) -> Array:
