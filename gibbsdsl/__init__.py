@@ -21,6 +21,27 @@ from gibbsdsl.sweep.scans import PermutedScan, RandomScan, SystematicScan
 from gibbsdsl.version import VERSION
 
 __version__ = VERSION
+
+_PENDING = {
+    "MarkovChain": "finite.chain",
+    "check": "checking.calls",
+    "perfect_sample": "perfect.calls",
+    "exact_chain": "exact.calls",
+    "burn_in": "coupling.calls",
+    "unbiased": "coupling.calls",
+    "report": "reporting.calls",
+    "from_numpyro": "importing.calls",
+    "autocorrelation_time": "diagnostics.autocorrelation",
+    "open_store": "api",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _PENDING:
+        raise AttributeError(name)
+    return getattr(__import__(f"gibbsdsl.{_PENDING[name]}", fromlist=[name]), name)
+
+
 __all__ = [
     "Constrained",
     "ConvergenceWarning",

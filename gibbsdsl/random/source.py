@@ -84,6 +84,14 @@ class Source:
         """Uniform on 0, ..., `count` - 1."""
         return jnp.minimum((self.uniform(shape) * count).astype(np.int32), count - 1)
 
+    def pick(self, thresholds: Array) -> Array:
+        """An index, given the running sums of all the probabilities but the last."""
+        return jnp.searchsorted(thresholds, self.uniform()).astype(np.int32)
+
+    def permutation(self, count: int) -> Array:
+        """0, ..., `count` - 1 in a uniformly random order."""
+        return jnp.argsort(self.uniform((count,))).astype(np.int32)
+
     def accept(self, log_ratio: Array) -> Array:
         """True with probability min(1, exp(`log_ratio`)), and never for NaN."""
         return jnp.log(self.uniform(log_ratio.shape)) < log_ratio

@@ -118,12 +118,12 @@ class Kernel:
     def _pick(self, source: Source, state: State) -> tuple[Array, State]:
         """The number of the next colour, counting through all the runs."""
         if self._odds is not None and self.colours > 1:
-            return jnp.searchsorted(Scope({})(self._odds), source.uniform()).astype(np.int32), state
+            return source.pick(Scope({})(self._odds)), state
         if isinstance(self.scan, RandomScan):
             return source.integer(self.colours), state
         pick, order = state.cursor, state.order
         if isinstance(self.scan, PermutedScan):
-            shuffle = lambda: jnp.argsort(source.uniform(order.shape)).astype(np.int32)  # noqa: E731
+            shuffle = partial(source.permutation, self.colours)
             order = lax.cond(state.cursor == 0, shuffle, lambda: state.order)
             pick = order[state.cursor]
         return pick, state._replace(cursor=(state.cursor + 1) % self.colours, order=order)
