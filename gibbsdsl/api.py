@@ -135,12 +135,13 @@ def sample(
             ConvergenceWarning,
             stacklevel=2,
         )
-    return as_tree(
-        graph,
-        run,
-        state,
-        {"seed": seed if seed < 2**63 else str(seed), "warmup": schedule.warmup, "thin": thin},
-    )
+    settings = {
+        "seed": seed if seed < 2**63 else str(seed),
+        "warmup": schedule.warmup,
+        "thin": thin,
+        "plan": repr(kernel.plan),
+    }
+    return as_tree(graph, run, state, settings)
 
 
 def _restored(

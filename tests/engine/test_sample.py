@@ -56,6 +56,11 @@ def test_a_fresh_seed_is_stored():
     assert_same(first, sample(seed=first.attrs["seed"]))
 
 
+def test_the_plan_is_stored_as_text(tmp_path):
+    sample().to_netcdf(tmp_path / "draws.nc")
+    assert xr.open_datatree(tmp_path / "draws.nc").attrs["plan"] == repr(gd.plan(MIXED))
+
+
 def test_thinning_keeps_every_nth_sweep():
     assert_same(sample(thin=3, draws=20), sample().isel(draw=slice(2, None, 3)))
 
