@@ -1,0 +1,1 @@
+"""Effective draws a second under default settings, beside JAGS, NumPyro and nutpie."""
