@@ -1,0 +1,1 @@
+"""Finite Markov chains: their structure, their numbers and their walks."""
