@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Collection, Iterable, Mapping
+from decimal import Decimal
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
+import xarray as xr
 
 from gibbsdsl.errors import ModelError, suggestion
+from gibbsdsl.model import frames
+from gibbsdsl.model.model import Model
 
 
 def numeric(what: str, value: Any) -> np.ndarray:
@@ -28,9 +32,16 @@ def numeric(what: str, value: Any) -> np.ndarray:
         raise ModelError(
             f"{what} must be a rectangular array, but its rows differ in length."
         ) from error
+    if array.dtype.kind in "mM":
+        raise ModelError(
+            f"{what} must hold numbers, but it holds dates or durations. Convert them to a "
+            "unit, such as days since the first, or name the column in `coords` to code them."
+        )
+    if array.dtype == object and array.ndim == 1 and any(map(np.ndim, array[:1])):
+        return numeric(what, array.tolist())  # A column of lists.
     if array.dtype == object:
         missing = np.asarray(pd.isna(array))
-        present = np.array(array[~missing].tolist())
+        present = np.array([float(x) if isinstance(x, Decimal) else x for x in array[~missing]])
         if present.ndim == 1 and present.dtype.kind in "biuf":
             array = (
                 np.full(array.shape, np.nan)
@@ -39,7 +50,8 @@ def numeric(what: str, value: Any) -> np.ndarray:
             )
             array[~missing] = present
     if array.dtype.kind not in "biuf" and not jnp.issubdtype(array.dtype, jnp.floating):
-        sample = next((x for x in array.ravel().tolist() if not isinstance(x, int | float)), "")
+        cells = pd.Series(np.asarray(value, dtype=object).ravel()).dropna()
+        sample = next((x for x in cells if not isinstance(x, int | float)), "")
         raise ModelError(
             f"{what} must hold numbers, but it holds {sample!r}. To use labels as codes from 0, "
             "name the column in `coords`."
@@ -87,34 +99,80 @@ def first_position(mask: np.ndarray) -> str:
     return f" at position {np.argwhere(mask)[0].tolist()}" if mask.ndim else ""
 
 
-class Dataset:
-    """The data and coordinates of one call. A column is converted when it is first read."""
+def as_coords(coords: Mapping[str, Any] | Iterable[str] | None) -> dict[str, Any]:
+    """Each name's labels, or `None` where they are to be taken from the data."""
+    coords = [coords] if isinstance(coords, str) else coords or {}
+    return dict(coords) if isinstance(coords, Mapping) else dict.fromkeys(coords)
 
-    def __init__(self, data: Any, coords: Mapping[str, Any] | Iterable[str] | None) -> None:
-        data = {} if data is None else data
-        if not hasattr(data, "keys") and not hasattr(data, "columns"):
-            raise ModelError(
-                f"`data` must be a mapping or a data frame, but got {type(data).__name__}."
-            )
-        self._data = data
-        self.names = list(data.columns if hasattr(data, "columns") else data.keys())
-        coords = [coords] if isinstance(coords, str) else coords or {}
-        labelled = coords if isinstance(coords, Mapping) else dict.fromkeys(coords)
-        self.coords = {name: self._labels(name, labels) for name, labels in labelled.items()}
+
+class Dataset:
+    """The data and coordinates of one call. A column is converted when it is first read.
+
+    What the data says of itself counts where the `model` uses it: a categorical column is coded,
+    and xarray's coordinates label the model's dimensions.
+    """
+
+    def __init__(
+        self,
+        data: Any,
+        coords: Mapping[str, Any] | Iterable[str] | None,
+        model: Model | None = None,
+    ) -> None:
+        self._data, self.names = frames.table(data)
+        declarations = model.declared() if isinstance(model, Model) else []
+        self._dims = {d.name: d.dims for d in declarations if d.kind == "observed"}
+        defined = {d.name for d in declarations}
+        read = ({name for d in declarations for name in d.inputs} - defined) | set(self._dims)
+        dims = {dim for d in declarations for dim in d.dims}
+        labelled = as_coords(coords)
+        self._asked = set(labelled)
+        self._beside = {
+            name: column
+            for name, column in frames.row_labels(self._data).items()
+            if name not in self and (name in read or labelled.get(name, ()) is None)
+        }
+        self.names += list(self._beside)
+        used = {name: self._given(name) for name in self.names if name in read}
+        for name, value in used.items():
+            own = frames.categories(value)
+            # Categories that are numbers may be meant as numbers, unless they label a dimension.
+            if own is not None and (name in dims or own.dtype.kind not in "biuf"):
+                labelled.setdefault(name)
+        self._coded = {name for name in labelled if name in self}
+        self.coords: dict[str, Any] = {n: self._labels(n, own, used) for n, own in labelled.items()}
+        """Labels by name. They are a plain array if a column of that name keeps its values."""
+        self._order = dict(self.coords)
+        for value in (self._data, *used.values()):
+            indexes = value.indexes if isinstance(value, xr.Dataset | xr.DataArray) else {}
+            for dim, own in indexes.items():
+                if own.is_unique and own.nlevels == 1:
+                    self._order.setdefault(dim, own)
+                    if dim in dims:
+                        self.coords.setdefault(dim, own.to_numpy() if dim in self else own)
 
     def __contains__(self, name: str) -> bool:
         return name in self.names
 
-    def _labels(self, name: str, labels: Any) -> pd.Index:
-        if labels is None:
-            if name not in self:
-                raise ModelError(
-                    f"`coords` takes the labels of {name!r} from the data, which has no such "
-                    f"column.{suggestion(name, self.names)}"
-                )
-            column = self._data[name]
+    def _given(self, name: str) -> Any:
+        if self.names.count(name) > 1:
+            raise ModelError(f"The data has several columns named {name!r}. Keep one.")
+        return frames.portable(self._beside[name] if name in self._beside else self._data[name])
+
+    def _labels(self, name: str, labels: Any, used: Mapping[str, Any]) -> pd.Index:
+        if labels is None and name in self:
+            column = self._given(name)
             column = column if isinstance(column, pd.Series | pd.Categorical) else np.ravel(column)
+            if name in self._beside and pd.Index(column).is_unique:
+                return pd.Index(column)
             return pd.Index(pd.Categorical(column).categories)
+        if labels is None:
+            found = (axis for value in used.values() for axis in frames.axes(value).values())
+            labels = next((own for dim, own in found if dim == name), None)
+        if labels is None:
+            raise ModelError(
+                f"`coords` takes the labels of {name!r} from the data, which has no such "
+                f"column.{suggestion(name, self.names)}"
+            )
         if np.ndim(labels) != 1:
             raise ModelError(
                 f"The `coords` of {name!r} must be a list of labels, but got {labels!r}."
@@ -126,12 +184,29 @@ class Dataset:
             raise ModelError(f"The `coords` of {name!r} have the label {label!r} more than once.")
         return index
 
+    def follow(self, trained: Mapping[Any, pd.Index]) -> None:
+        """Take an earlier run's order where the labels are the same, or code a column."""
+        for dim, labels in trained.items():
+            own = self._order.get(dim, labels)
+            same = len(own) == len(labels) and own.isin(labels).all()
+            if dim not in self._asked and (same or dim in self._coded):
+                self._order[dim] = labels
+                if dim in self.coords:
+                    self.coords[dim] = labels
+
+    def ordered(self, name: str) -> Any:
+        """The data of this name, with its labelled axes in the order of the coordinates."""
+        value, order = self._given(name), dict(self._order)
+        for dim, own in frames.axes(value).values():
+            # Rows that a column of the same labels will look up stay where they are.
+            if dim in self._coded and np.array_equal(self._given(dim), own):
+                order.pop(dim, None)
+        return frames.in_order(f"The data {name!r}", value, self._dims.get(name, ()), order)
+
     def column(self, name: str) -> Any:
         """The data of this name, as codes if it is named in `coords`."""
-        if self.names.count(name) > 1:
-            raise ModelError(f"The data has several columns named {name!r}. Keep one.")
-        value = self._data[name]
-        if name not in self.coords:
+        value = self.ordered(name)
+        if name not in self._coded:
             return value
         labels = np.asarray(value, dtype=object)
         codes = self.coords[name].get_indexer(pd.Index(labels.ravel())).reshape(labels.shape)

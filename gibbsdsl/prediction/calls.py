@@ -103,7 +103,7 @@ def simulate(
     observed = _names(model, "", None, "observed")
     count, seed = whole_number("draws", draws, 1), _seed(seed)
     with jax.enable_x64(True):
-        namespace = Namespace(model, Dataset(data, coords), fix or {}, partial=True)
+        namespace = Namespace(model, Dataset(data, coords, model), fix or {}, partial=True)
         free = [
             d.name
             for d in model.declared("variable")

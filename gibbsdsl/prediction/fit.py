@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import Any
 
 import jax.numpy as jnp
@@ -13,7 +12,7 @@ import xarray as xr
 from gibbsdsl.diagnostics.constants import stored_data
 from gibbsdsl.errors import ModelError
 from gibbsdsl.ir.nodes import Node, Tensor, placeholder
-from gibbsdsl.model.data import Dataset, argument, first_position
+from gibbsdsl.model.data import Dataset, argument, as_coords, first_position
 from gibbsdsl.model.model import Model
 from gibbsdsl.tracing.namespace import Namespace
 
@@ -71,17 +70,15 @@ class Change:
             [declaration.name for declaration in model.declared("observed")],
         )
         coded = {name: labels for name, labels in fit.labels.items() if name in old}
-        coords = [coords] if isinstance(coords, str) else coords or {}
-        coords = coords if isinstance(coords, Mapping) else dict.fromkeys(coords)
-        given = Dataset(
-            data, {name: labels for name, labels in coords.items() if name not in coded}
-        )
+        asked = {name: labels for name, labels in as_coords(coords).items() if name not in coded}
+        given = Dataset(data, asked, model)
+        given.follow({dim: pd.Index(labels) for dim, labels in fit.labels.items()})
         read = {name for d in model.declared() for name in d.inputs if name not in model}
         given.warn_of_near_misses(read.union(observed))
         new = {
-            name: _codes(name, given.column(name), coded[name])
+            name: _codes(name, given.ordered(name), coded[name])
             if name in coded
-            else given.column(name)
+            else (given.column if name in asked else given.ordered)(name)
             for name in given.names
             if name in read or name in model
         }
@@ -115,12 +112,12 @@ class Change:
             else:
                 new[name] = old[name]
 
-        self.labels = given.coords
+        self.labels = {dim: labels for dim, labels in given.coords.items() if dim not in coded}
         """The labels that the caller gave for dimensions."""
         kept = {dim: labels for dim, labels in fit.labels.items() if len(labels) not in replaced}
         unknown = {name: value for name, value in new.items() if name not in before}
         self.training = Namespace(model, _Coded(unknown | old, fit.labels), {}, partial=True)
-        self.new = Namespace(model, _Coded(new, kept | given.coords | coded), {}, partial=True)
+        self.new = Namespace(model, _Coded(new, kept | self.labels | coded), {}, partial=True)
 
     def _add_rows(self, name: str, shape: tuple[int, ...], axes: list[int]) -> None:
         self.rows[name] = frozenset(axis - len(shape) for axis in axes)
