@@ -19,6 +19,8 @@ from jax import Array, lax
 from gibbsdsl.ir.nodes import Shape
 from gibbsdsl.random.source import Source
 
+_LONGEST_STEP = 2**29
+
 
 @dataclass(frozen=True)
 class Space:
@@ -236,13 +238,6 @@ class Jumping(Space):
         raise NotImplementedError
 
 
-def _step(source: Source, shape: Shape, scale: Array) -> Array:
-    """A symmetric, nonzero integer step that is small often enough to change any parity."""
-    normal = source.normal(shape)
-    size = jnp.minimum(1 + jnp.floor(jnp.abs(normal) * scale), 2.0**29)
-    return jnp.where(normal < 0, -size, size).astype(int)
-
-
 def _is_whole(value: Array) -> Array:
     return value == jnp.floor(value.astype(float))
 
@@ -286,8 +281,8 @@ class Finite(Jumping):
         count = len(self.values)
         code = source[0].integer(count, stored.shape)
         if count > 16:
-            nearby = stored + _step(source[1], stored.shape, jnp.minimum(scale, count))
-            code = jnp.where(source[2].uniform(stored.shape) < 0.8, nearby, code)
+            nearby = source[1].stride(stored, jnp.minimum(scale, count), count)
+            code = jnp.where(source[2].chance(0.8, stored.shape), nearby, code)
         return jnp.clip(code, 0, count - 1).astype(self.dtype), (code >= 0) & (code < count)
 
 
@@ -318,9 +313,8 @@ class Integer(Jumping):
     def jump(self, source: Source, stored: Array, scale: Array) -> tuple[Array, Array]:
         # Some jumps ignore the tuned scale, to leave a spike such as a zero-inflated count's.
         far, size = source[0].uniform((2, *stored.shape))
-        candidate = stored + _step(
-            source[1], stored.shape, jnp.where(far < 0.25, jnp.exp(7 * size), scale)
-        )
+        scale = jnp.where(far < 0.25, jnp.exp(7 * size), scale)
+        candidate = source[1].stride(stored, scale, _LONGEST_STEP)
         return self.clip(candidate), self.holds(candidate)
 
 
@@ -360,8 +354,11 @@ class Permutation(_Vectors):
 
     def jump(self, source: Source, stored: Array, scale: Array) -> tuple[Array, Array]:
         place, first, second = self._pair(source[0], stored)
+        reverse = source[1].chance(0.5, first.shape)
+        # A swap names its second position by the item there, so that coupled chains come to agree.
+        holder = jnp.where(stored == second, place, 0).max(-1, keepdims=True)
+        second = jnp.where(reverse, second, holder)
         between = (place - first) * 1.0 * (place - second) < 0
-        reverse = source[1].uniform(first.shape) < 0.5
         moves = (place == first) | (place == second) | (between & reverse)
         order = jnp.where(moves, first + second - place, place)
         return jnp.take_along_axis(stored, order, -1), jnp.ones(stored.shape[:-1], bool)
@@ -388,7 +385,8 @@ class Counts(_Vectors):
 
     def jump(self, source: Source, stored: Array, scale: Array) -> tuple[Array, Array]:
         place, first, second = self._pair(source[0], stored)
-        amount = _step(source[1], first.shape, scale[..., None])
+        held = jnp.take_along_axis(stored, first, -1)
+        amount = source[1].stride(held, scale[..., None], self.most + 1) - held
         moved = stored + amount * (place == first) - amount * (place == second)
         return jnp.clip(moved, 0, self.most).astype(self.dtype), (moved >= 0).all(-1)
 
@@ -404,5 +402,5 @@ class Sphere(Jumping):
         return self.jump(source, jnp.zeros(batch + self.event), jnp.ones(batch))[0]
 
     def jump(self, source: Source, stored: Array, scale: Array) -> tuple[Array, Array]:
-        moved = stored + scale[..., None] * source.normal(stored.shape)
+        moved = source.walk(stored, lambda z: scale[..., None] * z, lambda x: x / scale[..., None])
         return moved / jnp.linalg.norm(moved, axis=-1, keepdims=True), jnp.ones(scale.shape, bool)

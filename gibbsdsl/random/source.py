@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import accumulate
+from typing import ClassVar, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.scipy.special import ndtr
 
 from gibbsdsl.ir.special import polynomial
 from gibbsdsl.random.philox import packed, philox
@@ -33,19 +35,24 @@ class Source:
     `source[i]` is the independent child `i`, which may be traced. Addresses run by seed, chain,
     sweep, update, colour and attempt, and an array's elements count within a stream. Use each
     source once: either take children from it, or make one draw.
+
+    Subclasses list every outcome of an update, or couple two chains, under the same update code.
+    They can do so for the draws whose law they are told: all but `uniform`, `normal` and keys.
     """
 
     words: Array
     offset: int = 0
+    most_listed: ClassVar[int] = 0
+    """A law of up to this many values is better given to `choose` than drawn by its own method."""
 
-    def __getitem__(self, child: int | Array) -> Source:
+    def __getitem__(self, child: int | Array) -> Self:
         # Children known while tracing cost nothing: they are digits of the counter.
         if isinstance(child, int):
             if child < _BRANCHES - 1 and self.offset < 2**32 // _BRANCHES:
-                return Source(self.words, self.offset * _BRANCHES + child + 1)
+                return replace(self, offset=self.offset * _BRANCHES + child + 1)
             child = jnp.uint32(child)
         words = jnp.stack(self._hash(child.astype(np.uint32)))
-        return Source(lax.optimization_barrier(words))
+        return replace(self, words=lax.optimization_barrier(words), offset=0)
 
     def _hash(self, counter: Array) -> tuple[Array, Array]:
         return philox(self.words[0], counter, jnp.add(self.words[1], np.uint32(self.offset)))
@@ -79,6 +86,54 @@ class Source:
         )
         normals = lax.optimization_barrier(radius * turns * polynomial(_SINE, turns * turns))
         return normals.ravel()[:count].reshape(shape)
+
+    def draw[T](self, run: Callable[[Source], T], log_ratio: Callable[[T, T], Array]) -> T:
+        """`run(source)`: an independent draw at each site, in arrays that start with their axes.
+
+        `log_ratio(x, y)` is each site's log p(x) - log p(y) under the law of its draw, which is
+        what a coupling needs to know. It may be NaN where the two cannot be compared.
+        """
+        return run(self)
+
+    def gaussian(
+        self,
+        place: Callable[[Array], Array],
+        whiten: Callable[[Array], Array],
+        shape: Sequence[int],
+        sites: int = 0,
+    ) -> Array:
+        """`place(z)`, an affine function of standard normals of this `shape`, such as m + L'^-1 z.
+
+        `whiten` is its inverse. The first `sites` axes of z and of the draw index separate draws.
+        """
+
+        def log_ratio(x: Array, y: Array) -> Array:
+            terms = (whiten(y) ** 2 - whiten(x) ** 2) / 2
+            return terms.sum(tuple(range(sites, terms.ndim)))
+
+        return self.draw(lambda source: place(source.normal(shape)), log_ratio)
+
+    def walk(
+        self, start: Array, colour: Callable[[Array], Array], whiten: Callable[[Array], Array]
+    ) -> Array:
+        """Each vector of `start`, along the last axis, after a normal step `colour(z)`.
+
+        `colour` is linear, with the inverse `whiten`, and must not depend on the chain's state.
+        """
+        return start + colour(self.normal(start.shape))
+
+    def stride(self, start: Array, scale: Array, most: int) -> Array:
+        """`start` after a symmetric integer step, of size min(1 + floor(|z| `scale`), `most`).
+
+        Steps are small often enough to change any parity. `scale` must not depend on the state.
+        """
+        normal = self.normal(start.shape)
+        size = jnp.minimum(1 + jnp.floor(jnp.abs(normal) * scale), most)
+        return start + jnp.where(normal < 0, -size, size).astype(int)
+
+    def chance(self, probability: float, shape: Sequence[int]) -> Array:
+        """True with this `probability`."""
+        return self.uniform(shape) < probability
 
     def integer(self, count: int, shape: Sequence[int] = ()) -> Array:
         """Uniform on 0, ..., `count` - 1."""
@@ -137,6 +192,22 @@ class Source:
         count = math.prod(shape)
         high, low = self._hash(lax.iota(np.uint32, -(-count // 2)))
         return packed(high, low).ravel()[:count].reshape(shape)
+
+
+def stride_chance(step: Array, scale: Array, most: int) -> Array:
+    """The probability that `Source.stride` takes this `step`."""
+    size = jnp.abs(step).astype(float)
+    longer = jnp.where(size < most, ndtr(-size / scale), 0)
+    return jnp.where((size > 0) & (size <= most), ndtr((1 - size) / scale) - longer, 0)
+
+
+def probabilities(logits: Array | list[Array]) -> Array:
+    """The probability that `Source.choose` gives each index, along the first axis."""
+    logits = _forbid_nan(jnp.stack(logits) if isinstance(logits, list) else logits)
+    top = logits.max(0)
+    first = (jnp.arange(len(logits)) == 0).reshape(-1, *[1] * top.ndim)
+    weights = jnp.where(top > -jnp.inf, jnp.where(logits == top, 1, jnp.exp(logits - top)), first)
+    return weights / weights.sum(0)
 
 
 def _running_weights(logits: list[Array]) -> list[Array]:

@@ -28,7 +28,7 @@ def log_states(block: Block) -> float:
     )
 
 
-def _values(block: Block, state: Any) -> tuple[Any, ...]:
+def site_value(block: Block, state: Any) -> tuple[Any, ...]:
     """The codes of the `state`-th value of a site: the digits of that number."""
     values, place = [], 1
     for latent in block.latents:
@@ -46,6 +46,7 @@ def _values(block: Block, state: Any) -> tuple[Any, ...]:
 class Enumeration(Update):
     name = "Gibbs by enumeration"
     exact = True
+    couples = True
     view = "logits"
 
     def step(self, conditional: Conditional, source: Source, tuning: Any, clock: Clock) -> Move:
@@ -56,17 +57,17 @@ class Enumeration(Update):
             # Equal batches compile once; the states past the end repeat the last.
             states = jnp.minimum(jnp.arange(-(-count // batch) * batch, dtype=np.int32), count - 1)
             logits = lax.map(
-                lambda state: conditional.log_density_at(_values(block, state)),
+                lambda state: conditional.log_density_at(site_value(block, state)),
                 states,
                 batch_size=batch if batch > 1 else None,
             )
-            return Move(_values(block, source.choose(logits[:count])))
-        values = [_values(block, np.array(state, np.int32)) for state in range(count)]
+            return Move(site_value(block, source.choose(logits[:count])))
+        values = [site_value(block, np.array(state, np.int32)) for state in range(count)]
         if (classes := conditional.classes(values)) is None:
             return Move(
-                _values(block, source.choose(list(map(conditional.log_density_at, values))))
+                site_value(block, source.choose(list(map(conditional.log_density_at, values))))
             )
         common = classes.spread + math.log(count) < -math.log(COMMON)
         return Move(
-            _values(block, source.choose_by_class(classes.logits, classes.of_sites, common))
+            site_value(block, source.choose_by_class(classes.logits, classes.of_sites, common))
         )

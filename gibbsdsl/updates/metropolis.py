@@ -47,7 +47,7 @@ def jumped(
         moved[i], inside = space.jump(source[i][0], values[i], scales)
         if len(block.latents) > 1 or count > 1:
             # Any subset of a site can jump, but usually few events do, so that jumps are accepted.
-            chosen = source[i][1].uniform(batch) < min(0.75, 2 / count)
+            chosen = source[i][1].chance(min(0.75, 2 / count), batch)
             moved[i], inside = (
                 jnp.where(per_site(chosen, moved[i]), moved[i], values[i]),
                 inside | ~chosen,
@@ -56,9 +56,19 @@ def jumped(
     return tuple(moved), valid
 
 
+def _walked(source: Source, free: Array, tuning: Tuning) -> Array:
+    scale, spread = tuning.scale[..., None], tuning.spread
+
+    def whiten(step: Array) -> Array:
+        return (step if spread is None else jnp.matvec(spread.inverse, step)) / scale
+
+    return source.walk(free, lambda noise: scale * tuning.colour(noise), whiten)
+
+
 class RandomWalk(Update):
     name = "Metropolis"
     rejects = True
+    couples = True
 
     def initial_tuning(self, block: Block, shape: Shape) -> Tuning:
         size = Coordinates(block, shape).size
@@ -73,11 +83,11 @@ class RandomWalk(Update):
         def attempt(
             source: Source, values: Values, log_density: Array, tuning: Tuning
         ) -> tuple[Values, Array, Tuning, Array]:
-            free = coordinates.of(values)
-            step = tuning.scale[..., None] * tuning.colour(source[0].normal(free.shape))
-            candidate, valid = jumped(
-                conditional, source[1], coordinates.moved(values, free + step), tuning.scale
-            )
+            candidate = values
+            if coordinates.size:
+                free = _walked(source[0], coordinates.of(values), tuning)
+                candidate = coordinates.moved(values, free)
+            candidate, valid = jumped(conditional, source[1], candidate, tuning.scale)
             candidate = lax.optimization_barrier(candidate)
             proposed = jnp.where(valid, coordinates.log_density(conditional, candidate), -jnp.inf)
             accepted = lax.optimization_barrier(source[2].accept(proposed - log_density))

@@ -2,31 +2,77 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from gibbsdsl.random.source import Source
 from gibbsdsl.tracing.graph import Latent, Law, UserSampler
 from gibbsdsl.updates.base import Clock, Conditional, Move, Update, Values, by_site, select
+from gibbsdsl.updates.enumeration import log_states, site_value
+
+_ROUNDING = 1e-13
+Drawn = tuple[Values, Array]
+"""A value for each site, and whether it lies in the space of its latents."""
 
 
-def draw(sampler: UserSampler, conditional: Conditional, source: Source) -> tuple[Values, Array]:
-    """A draw at each site of a colour, and whether it lies in the space of its latents."""
-    key, values, valid = source[0].key_words(), [], jnp.ones(conditional.shape, bool)
+def draw(sampler: UserSampler, conditional: Conditional, source: Source) -> Drawn:
+    """A draw at each site of a colour. A site whose draw is not in its space keeps its value."""
+    latents = conditional.block.latents
+    laws = [sampler.laws[sampler.latents.index(x)] for x in latents if sampler.laws]
+    run = partial(_run, sampler, conditional)
+    chosen = all(law.draw and x.space.discrete for law, x in zip(laws, latents, strict=False))
+
+    def log_ratio(x: Drawn, y: Drawn) -> Array:
+        first, second = (conditional.log_law(laws, own[0], conditional.current) for own in (x, y))
+        return jnp.where(x[1] & y[1], first - second, jnp.nan)
+
+    if not laws or chosen:
+        values, valid = run(source)
+    elif log_states(conditional.block) < math.log(source.most_listed + 0.5):
+        values, valid = _from_list(laws, conditional, source)
+    else:
+        values, valid = source.draw(run, log_ratio)
+    return lax.optimization_barrier((select(valid, values, conditional.current), valid))
+
+
+def _run(sampler: UserSampler, conditional: Conditional, source: Source) -> Drawn:
+    values, valid = [], jnp.ones(conditional.shape, bool)
     for i, latent in enumerate(conditional.block.latents):
         own = sampler.latents.index(latent)
         law = sampler.laws[own] if sampler.laws else None
         if law is not None and law.draw is not None:
             stored, holds = _from_family(law, latent, conditional, source[1][i])
         else:
-            value = conditional.at_sites(law.arguments[0] if law else sampler.draws[own], key)
+            tensor = law.arguments[0] if law else sampler.draws[own]
+            value = conditional.at_sites(tensor, source[0].key_words())
             stored, holds = _encoded(latent, conditional, value)
         values.append(stored)
         valid &= by_site(holds, conditional.shape).all(-1)
-    return lax.optimization_barrier((select(valid, tuple(values), conditional.current), valid))
+    return tuple(values), valid
+
+
+def _from_list(laws: Sequence[Law], conditional: Conditional, source: Source) -> Drawn:
+    """A draw by the probability of each value of a finite site, and of all that lies outside."""
+    block, current = conditional.block, conditional.current
+    count = round(math.exp(log_states(block)))
+
+    def log_probability(state: Array) -> Array:
+        points = site_value(block, jnp.broadcast_to(state, conditional.shape))
+        return conditional.log_law(laws, points, current)
+
+    logits = jax.vmap(log_probability)(jnp.arange(count, dtype=np.int32))
+    outside = 1 - jnp.nansum(jnp.exp(logits), 0)
+    outside = jnp.where(outside > _ROUNDING, outside, 0)
+    state = source.choose(jnp.concatenate([logits, jnp.log(outside)[None]]))
+    return site_value(block, jnp.minimum(state, count - 1)), state < count
 
 
 def _from_family(
@@ -47,8 +93,17 @@ def _encoded(latent: Latent, conditional: Conditional, value: Array) -> tuple[Ar
 
 
 @dataclass(frozen=True)
-class UserConditional(Update):
+class _Users(Update):
     sampler: UserSampler
+
+    @property
+    def couples(self) -> bool:
+        """A function that draws from a key does not tell its law."""
+        return bool(self.sampler.laws)
+
+
+@dataclass(frozen=True)
+class UserConditional(_Users):
     name = "Gibbs"
     exact = True
     view = None
@@ -58,10 +113,9 @@ class UserConditional(Update):
 
 
 @dataclass(frozen=True)
-class UserProposal(Update):
+class UserProposal(_Users):
     """Accepts x' with probability min(1, p(x') q(x | x') / (p(x) q(x' | x))) (Hastings 1970)."""
 
-    sampler: UserSampler
     name = "Metropolis-Hastings"
     rejects = True
 
