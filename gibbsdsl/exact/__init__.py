@@ -1,0 +1,1 @@
+"""The finite Markov chain that a sampler is, from its own update code."""
