@@ -29,6 +29,31 @@ def is_finite(node: Node) -> bool:
     return all(map(math.isfinite, bounds(node)))
 
 
+def sign(node: Node, depth: int = 32) -> int:
+    """1 if `node` is never negative, -1 if it is never positive, and 0 if neither is proved.
+
+    Unlike intervals, this sees a square in a product whose equal factors lie apart.
+    """
+    low, high = bounds(node)
+    if low >= 0 or high <= 0 or not depth:
+        return 1 if low >= 0 else -(high <= 0)
+    if isinstance(node, Read | Sum):
+        return sign(node.operands[0], depth - 1)
+    operation = node.operation if isinstance(node, Map) else None
+    if operation in ("add", "where"):
+        signs = {sign(part, depth - 1) for part in node.operands[-2:] if bounds(part) != (0, 0)}
+        return signs.pop() if len(signs) == 1 else 0
+    if operation != "mul":
+        return 0
+    factors, unpaired = [node], set[Node]()
+    for factor in factors:
+        if isinstance(factor, Map) and factor.operation == "mul" and len(factors) < depth:
+            factors += factor.operands
+        else:
+            unpaired ^= {factor}
+    return math.prod(sign(factor, depth // 2) for factor in unpaired)
+
+
 def _bounds(node: Node) -> Bounds:
     if node.dtype.kind == "c":
         return UNKNOWN

@@ -11,13 +11,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from gibbsdsl.analysis.algebra import LOG_DET, Statistic, coefficients
+from gibbsdsl.analysis.algebra import LOG_DET, NoRule, Statistic, coefficients
 from gibbsdsl.analysis.colouring import Lattice
 from gibbsdsl.analysis.incidence import Term
 from gibbsdsl.analysis.structure import Structure
 from gibbsdsl.families.spaces import Space
 from gibbsdsl.ir.bounds import bounds
-from gibbsdsl.ir.build import add_all, apply, move_axes, read, total, total_into
+from gibbsdsl.ir.build import add_all, apply, move_axes, read, substitute, total, total_into
 from gibbsdsl.ir.evaluate import Scope
 from gibbsdsl.ir.nodes import Data, Input, Node, Tensor, Where, data, placeholder, walk
 from gibbsdsl.ir.tables import grid
@@ -27,7 +27,9 @@ from gibbsdsl.lowering.rows import Rows, stage_rows, term_rows
 from gibbsdsl.lowering.running_sums import RunningSum, find_running_sums
 from gibbsdsl.lowering.stages import Stage, make_stages
 from gibbsdsl.lowering.tabulation import Tabulation, tabulate
+from gibbsdsl.tracing.functions import trace_own
 from gibbsdsl.tracing.graph import KEY, Law
+from gibbsdsl.tracing.latents import decoded
 from gibbsdsl.updates.base import Classes, Values, by_site
 
 
@@ -108,9 +110,25 @@ class LocalGraph:
         spaces: dict[Node, Space] = {
             leaf: x.space for leaf, x in zip(self.common, self.block.latents, strict=True)
         }
-        size, rank = self.block.site_size, self.common_density.ndim
+        return self._natural(self.common_density, spaces)
+
+    def natural_in(self, whole: Space) -> dict[Statistic, Tensor]:
+        """The same in the last latent's own value, as if that ranged over all of `whole`."""
+        latent, common = self.block.latents[-1], self.common[-1]
+        if whole == latent.space and not latent.ends:
+            return self._natural(self.common_density, {common: whole})
+        value = substitute(decoded(latent).node, {latent.leaf: common}, lambda node: True)
+        free = placeholder(common.name, common.shape, common.dtype)
+        uncut = {value: trace_own(whole.decode, Tensor(free, free.shape)).node}
+        density = substitute(self.common_density, uncut, lambda node: node.reads([common]))
+        if density.reads([common]):
+            raise NoRule(value)
+        return self._natural(density, {free: whole})
+
+    def _natural(self, density: Node, spaces: dict[Node, Space]) -> dict[Statistic, Tensor]:
+        size, rank = sum(leaf.size for leaf in spaces), density.ndim
         found = {}
-        for statistic, node in coefficients(self.common_density, spaces).items():
+        for statistic, node in coefficients(density, spaces).items():
             axes = int(abs(statistic.power) or 1) if size > 1 and statistic != LOG_DET else 0
             moves = {-rank - i: -len(self.stage.shape) - i for i in range(1, axes + 1)}
             found[statistic] = Tensor(move_axes(node, moves), (size,) * axes + self.stage.shape)
@@ -205,8 +223,9 @@ def _runs_along_axes(term: Term) -> bool:
 class LocalConditional:
     """The `Conditional` of one colour at one state."""
 
-    def __init__(self, graph: LocalGraph, scope: Scope) -> None:
-        self._graph, self._scope = graph, scope
+    def __init__(self, graph: LocalGraph, others: Scope, own: Mapping[Node, Array]) -> None:
+        scope = others.bind(own)
+        self._graph, self._others, self._scope = graph, others, scope
         self.block, self.shape = graph.block, graph.stage.shape
         self.current: Values = tuple(map(scope.tensor, graph.current))
 
@@ -224,16 +243,18 @@ class LocalConditional:
         graph = self._graph
         self._scope.prepare(graph.roots(view), graph.candidates + graph.common)
 
-    def natural_parameters(self) -> dict[Statistic, Array]:
+    def natural_parameters(
+        self, whole: Space | None = None, given: Values = ()
+    ) -> dict[Statistic, Array]:
+        graph = self._graph
+        natural = graph.natural if whole is None else graph.natural_in(whole)
+        scope = self._scope.bind(dict(zip(graph.common, given, strict=False)))
         # A rejection loop must not take its parameters' sums again in each attempt.
-        natural = self._graph.natural
-        return dict(
-            zip(
-                natural,
-                lax.optimization_barrier(list(map(self._scope.tensor, natural.values()))),
-                strict=True,
-            )
-        )
+        values = lax.optimization_barrier(list(map(scope.tensor, natural.values())))
+        return dict(zip(natural, values, strict=True))
+
+    def scope(self, values: Values) -> Scope:
+        return self._others.bind(dict(zip(self.block.leaves, values, strict=False)))
 
     def log_density(self, values: Values) -> Array:
         graph = self._graph

@@ -103,7 +103,7 @@ class StepProgram:
         self, scope: Scope, progress: Progress, stage: int, colour: Array
     ) -> LocalConditional:
         return LocalConditional(
-            self.locals[stage], scope.bind(self._bindings(progress) | {COLOUR: colour})
+            self.locals[stage], scope, self._bindings(progress) | {COLOUR: colour}
         )
 
     def sweep(self, scope: Scope, progress: Progress, source: Source, clock: Clock) -> Progress:

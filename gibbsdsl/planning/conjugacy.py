@@ -2,6 +2,11 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
+
+from gibbsdsl.families.spaces import Between, HalfLine
+from gibbsdsl.updates.base import Update
+from gibbsdsl.updates.truncated import interval, match_truncated
 from gibbsdsl.analysis.algebra import NoRule
 from gibbsdsl.analysis.structure import Structure
 from gibbsdsl.ir.bounds import bounds
@@ -12,11 +17,31 @@ from gibbsdsl.tracing.graph import Graph
 from gibbsdsl.updates.conjugate import Conjugate, match, may_be_conjugate
 
 
-def derive(graph: Graph, structure: Structure) -> Conjugate | str:
+def derive(graph: Graph, structure: Structure) -> Update | str:
     """The exact update of a block, or the reason that there is none."""
-    block = structure.block
-    if not may_be_conjugate(block):
+    if not may_be_conjugate(structure.block):
         return "no known family has this support"
+    found = _whole(graph, structure)
+    return (isinstance(found, str) and _truncated(structure)) or found
+
+
+def _truncated(structure: Structure) -> Update | None:
+    if (ends := interval(structure.block.latents[0])) is None:
+        return None
+    for whole in (HalfLine(), Between())[: 1 + (ends[1] <= 1)]:
+        with suppress(NoRule):
+            stages = [local.natural_in(whole) for run in local_graphs(structure) for local in run]
+            found = {
+                match_truncated(whole, ends, {s: t.node for s, t in stage.items()})
+                for stage in stages
+            }
+            if len(found) == 1 and None not in found:
+                return found.pop()
+    return None
+
+
+def _whole(graph: Graph, structure: Structure) -> Conjugate | str:
+    block = structure.block
     try:
         stages = [local.natural for run in local_graphs(structure) for local in run]
     except NoRule as failure:

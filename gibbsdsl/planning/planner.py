@@ -19,7 +19,7 @@ from gibbsdsl.planning.pooling import pooled
 from gibbsdsl.planning.requests import Gibbs, Metropolis, Request, Sites, Slice
 from gibbsdsl.planning.ties import tied_groups
 from gibbsdsl.tracing.graph import Graph, Latent, Law, UserSampler
-from gibbsdsl.updates.conjugate import Conjugate
+from gibbsdsl.updates.base import Update
 from gibbsdsl.updates.enumeration import Enumeration, log_states
 from gibbsdsl.updates.metropolis import RandomWalk
 from gibbsdsl.updates.slice import SliceSampling
@@ -103,12 +103,12 @@ class _Planner:
         block = structure.block
         if 1 < structure.colouring.count == block.size and block.leaves[0].size <= _LARGEST_JOINT:
             joint = self.structure(Block(block.latents, 0))
-            if isinstance(derived := derive(self.graph, joint), Conjugate):
+            if isinstance(derived := derive(self.graph, joint), Update):
                 return Step(
                     joint, derived, "derived by algebra; every element is tied to every other"
                 )
         derived = derive(self.graph, structure)
-        if isinstance(derived, Conjugate):
+        if isinstance(derived, Update):
             return Step(structure, derived, "derived by algebra")
         return Step(structure, SliceSampling(), f"not conjugate: {derived}")
 
@@ -180,7 +180,7 @@ class _Planner:
             return [Step(structure, SliceSampling(), "as asked")]
         if not all(isinstance(x.space, Finite) for x in latents):
             derived = derive(self.graph, structure)
-            if isinstance(derived, Conjugate):
+            if isinstance(derived, Update):
                 return [Step(structure, derived, "as asked; derived by algebra")]
             raise ModelError(
                 f"{request} is not possible: it is not finite, the model gives no conditional for "

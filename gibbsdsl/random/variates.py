@@ -96,3 +96,37 @@ def bent_exponential(source: Source, shape: Shape, rate: Array, bend: Array, hig
         return x, jnp.log(source[1].uniform(shape)) > -bend * x * x
 
     return _reject(source, shape, attempt)
+
+
+def log_concave(
+    source: Source, fall: Callable[[Array], Array], left: Array, right: Array
+) -> Array:
+    """From exp(`fall`(d)) on (-`left`, `right`), where `fall` is concave with its peak of 0 at 0.
+
+    The envelope is flat out to where `fall` is about -1, and follows that chord from there on
+    (Devroye 1986, chapter VII).
+    """
+    shape, room = left.shape, jnp.stack([left, right])
+    side = jnp.array([-1.0, 1.0]).reshape(2, *[1] * len(shape))
+
+    def narrow(turn: Array, log_width: Array) -> Array:
+        steep = ~(fall(side * jnp.minimum(jnp.exp(log_width), room)) > -1)
+        return log_width + jnp.where(steep, -20.0, 20.0) / 2**turn
+
+    width = jnp.minimum(jnp.exp(lax.fori_loop(0, 10, narrow, jnp.zeros(room.shape))), room)
+    drop = jnp.where(width < room, -fall(side * width), 0)
+    rate = jnp.maximum(jnp.where(width < room, drop / width, 1), jnp.finfo(room.dtype).tiny)
+    share = -jnp.expm1(-rate * (room - width))
+    masses = jnp.concatenate([width, jnp.exp(-drop) * share / rate])
+
+    def attempt(source: Source) -> tuple[Array, Array]:
+        piece, (place, height) = source[0].choose(list(jnp.log(masses))), source[1].uniform((2, *shape))
+        beyond = -jnp.log1p(-place * share) / rate
+        own = lambda pair: jnp.where(piece % 2 == 0, pair[0], pair[1])  # noqa: E731
+        step = own(side * jnp.where(piece < 2, place * width, width + beyond))
+        envelope = jnp.where(piece < 2, 0, own(-drop - rate * beyond))
+        # An improper density has no finite envelope. It ends the loop, with NaN.
+        proper = jnp.isfinite(masses.sum(0))
+        return jnp.where(proper, step, jnp.nan), proper & (jnp.log(height) + envelope > fall(step))
+
+    return _reject(source, shape, attempt)

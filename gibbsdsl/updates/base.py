@@ -11,6 +11,8 @@ from jax import Array
 
 from gibbsdsl.analysis.algebra import Statistic
 from gibbsdsl.analysis.block import Block
+from gibbsdsl.families.spaces import Space
+from gibbsdsl.ir.evaluate import Scope
 from gibbsdsl.ir.nodes import Shape, Tensor
 from gibbsdsl.random.source import Source
 from gibbsdsl.tracing.graph import Law
@@ -47,8 +49,17 @@ class Conditional(Protocol):
     def classes(self, values: Sequence[Sequence[np.ndarray]]) -> Classes | None:
         """The same for each of `values` by class of site, if many sites share few conditionals."""
 
-    def natural_parameters(self) -> dict[Statistic, Array]:
-        """The coefficient of each statistic, with any axes for a site's components in front."""
+    def natural_parameters(
+        self, whole: Space | None = None, given: Values = ()
+    ) -> dict[Statistic, Array]:
+        """The coefficient of each statistic, with any axes for a site's components in front.
+
+        With `whole`, the statistics are of the block's last latent, taken to range over that space,
+        where the latents before it have the values `given` at every site.
+        """
+
+    def scope(self, values: Values) -> Scope:
+        """The other blocks' values, with this block's first latents at `values`, taken whole."""
 
     def at_sites(self, tensor: Tensor, key: Array | None = None) -> Array:
         """The current value of a tensor whose leading axes are the block's, at these sites."""
