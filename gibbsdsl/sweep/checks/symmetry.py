@@ -9,6 +9,7 @@ over all that was drawn, which shows draws that share their randomness.
 from __future__ import annotations
 
 import math
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -23,14 +24,22 @@ from gibbsdsl.updates.base import Values, by_site, select
 from gibbsdsl.updates.coordinates import Coordinates
 from gibbsdsl.updates.user import draw
 
-FALSE_ALARM = 1e-8
 _POOL, _STEPS = 16, 4
 Place = tuple[int, Array]
 """A stage, and one of its colours."""
 
 
+class Effort(NamedTuple):
+    """How hard one state is looked at. By default, lightly enough to precede every run."""
+
+    factor: int = 1
+    false_alarm: float = 1e-10
+    """The chance that a right conditional fails at one state, colour and latent."""
+
+
 def weigh_symmetry(
     sampler: UserSampler,
+    effort: Effort,
     view: View,
     drawn_at: Place,
     probe: View,
@@ -81,7 +90,7 @@ def weigh_symmetry(
             forbidden,
         )
 
-    replicas = int(np.clip(WORK // (view.cost + probe.cost + 100), 8, 8192))
+    replicas = effort.factor * int(np.clip(WORK // (view.cost + probe.cost + 100), 8, 8192))
     batch = int(np.clip(4096 // (view.cost + probe.cost), 1, 256))
     width = pool.shape[-1] + 1
 
@@ -103,8 +112,7 @@ def weigh_symmetry(
     net, moves, outside = lax.fori_loop(
         0, replicas // batch, add, (blank, blank, jnp.asarray(False))
     )
-    # The factor allows for the other states, colours and latents at which this runs.
-    limit = math.sqrt(2 * math.log(2 * 100 * net.size / FALSE_ALARM))
+    limit = math.sqrt(2 * math.log(2 * net.size / effort.false_alarm))
     scores = jnp.abs(net) / jnp.sqrt(jnp.maximum(moves, 1))
     return worst(Finding(outside, scores / limit, jnp.full(scores.shape, limit), scores))
 

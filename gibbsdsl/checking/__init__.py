@@ -1,0 +1,1 @@
+"""The thorough test of the conditionals and proposals that users write."""
