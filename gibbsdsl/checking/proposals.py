@@ -127,7 +127,9 @@ class _Trial:
             steps[steps < 1e-9] = 0
             times = (steps > 0).sum(0)
             usual = steps.sum() / times.sum() if times.any() else 1.0
-            sizes.append(np.where(times, steps.sum(0) / np.maximum(times, 1), usual).reshape(ones.shape))
+            sizes.append(
+                np.where(times, steps.sum(0) / np.maximum(times, 1), usual).reshape(ones.shape)
+            )
             changed = changed + (steps > 0).sum(-1)
         return sizes, float(np.sum(changed) / max(np.count_nonzero(changed), 1))
 

@@ -39,7 +39,9 @@ def draw(space: Space, source: Source, centre: Array, width: Array, share: Array
     return jnp.argsort(-noisy, axis=-1).astype(centre.dtype)
 
 
-def log_density(space: Space, stored: Array, centre: Array, width: Array, share: Array) -> list[Array]:
+def log_density(
+    space: Space, stored: Array, centre: Array, width: Array, share: Array
+) -> list[Array]:
     """Terms to be summed, with respect to the measure that the model's own density has."""
     if isinstance(space, Continuous):
         z = (space.to_free(stored) - space.to_free(centre)) / _width(space, width)

@@ -99,7 +99,9 @@ class Target:
             return stored, self.graph.scope(stored)(self.graph.log_density())
 
         rows, logs = jax.device_get(Program(jax.vmap(encode), find_device(None), values)(values))
-        extreme = any(a.dtype.kind == "f" and (a == np.log(np.finfo(float).tiny)).any() for a in rows.values())
+        extreme = any(
+            a.dtype.kind == "f" and (a == np.log(np.finfo(float).tiny)).any() for a in rows.values()
+        )
         return rows if np.isfinite(logs).all() and not extreme else None
 
 

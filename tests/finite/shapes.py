@@ -40,7 +40,9 @@ def periodic(size, period):
     random = np.random.default_rng(1)
     following = np.roll(np.arange(size).reshape(period, -1), -1, 0)
     moves = sum(
-        sparse.csr_array((np.full(size, p), (np.arange(size), random.permuted(following, axis=1).ravel())))
+        sparse.csr_array(
+            (np.full(size, p), (np.arange(size), random.permuted(following, axis=1).ravel()))
+        )
         for p in (0.5, 0.3, 0.2)
     )
     return gd.MarkovChain(moves), np.full(size, 1 / size)
