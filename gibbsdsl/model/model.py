@@ -8,6 +8,7 @@ from typing import Any
 
 from gibbsdsl.errors import ModelError, suggestion
 from gibbsdsl.model.declarations import Declaration, Kind, declare
+from gibbsdsl.model.picture import factor_graph
 
 Function = Callable[..., Any]
 Names = str | Sequence[str] | None
@@ -147,9 +148,20 @@ class Model:
         """The declarations of these kinds, or all of them, in order."""
         return [d for d in self._declarations.values() if not kinds or d.kind in kinds]
 
+    def bound(self, data: Any, new_rows: bool = False) -> tuple[Model, Any]:
+        """The model and data to trace. A model that carries its own data overrides this."""
+        return self, data
+
     def __repr__(self) -> str:
         lines = (f"  {d.kind} {d.name}({', '.join(d.inputs)})" for d in self.declared())
         return "\n".join([f"Model {self.name!r}", *lines])
+
+    def _repr_svg_(self) -> str:
+        """The factor graph, which a notebook shows."""
+        return factor_graph(self.name, self.declared())
+
+    def _repr_html_(self) -> str:
+        return f'<div style="overflow-x:auto">{self._repr_svg_()}</div>'
 
 
 def _identity(value: Any) -> Any:

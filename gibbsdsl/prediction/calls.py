@@ -59,6 +59,7 @@ def predict(
     >>> round(float(new.posterior_predictive["y"].mean()), 1)
     10.0
     """
+    model, data = _bound(model, data)
     redrawn = _names(model, "redraw", redraw or (), "variable")
     wanted = _wanted(model, names, "observed", "deterministic", also=redrawn)
     fit, seed = Fit(draws), _seed(seed)
@@ -100,6 +101,7 @@ def simulate(
     >>> round(float(prior.prior_predictive["y"].mean()), 1)
     3.0
     """
+    model, data = _bound(model, data)
     observed = _names(model, "", None, "observed")
     count, seed = whole_number("draws", draws, 1), _seed(seed)
     with jax.enable_x64(True):
@@ -146,6 +148,7 @@ def log_likelihood(
     >>> log_likelihood(model, draws).log_likelihood["y"].shape
     (4, 1000, 2)
     """
+    model, data = _bound(model, data)
     wanted, fit = _wanted(model, names, "observed"), Fit(draws)
     with jax.enable_x64(True):
         predictor = Predictor(fit, Change(model, fit, data, coords))
@@ -163,12 +166,16 @@ def log_likelihood(
     return result
 
 
+def _bound(model: Model, data: Any) -> tuple[Model, Any]:
+    if not isinstance(model, Model):
+        raise ModelError(f"Expected a gd.Model, but got {type(model).__name__}.")
+    return model.bound(data, new_rows=True)
+
+
 def _names(
     model: Model, option: str, given: Names | None, *kinds: Kind, also: Names = ()
 ) -> list[str]:
     """The names given, which must be of these kinds; by default, all those of the first kind."""
-    if not isinstance(model, Model):
-        raise ModelError(f"Expected a gd.Model, but got {type(model).__name__}.")
     if given is None:
         return [d.name for d in model.declared(kinds[0])]
     names = list(dict.fromkeys([given] if isinstance(given, str) else given))
