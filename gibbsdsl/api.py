@@ -1,29 +1,26 @@
-"""The calls that users make: `sample`, `plan` and `compile`."""
+"""The calls that users make: `sample`, `open_store`, `plan` and `compile`."""
 
 from __future__ import annotations
 
-import secrets
-import warnings
 from collections.abc import Iterable, Mapping
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
 import jax
-import numpy as np
 import xarray as xr
 
-from gibbsdsl.diagnostics.convergence import problems
-from gibbsdsl.diagnostics.results import as_tree, check_names
-from gibbsdsl.engine import continuation
-from gibbsdsl.engine.chains import Advance, Group, group_width
+from gibbsdsl.diagnostics.outcomes import conclude
+from gibbsdsl.diagnostics.results import check_names
 from gibbsdsl.engine.embedding import Sampler, embed
-from gibbsdsl.engine.inits import read_init, share_a_start
-from gibbsdsl.engine.probing import checked_starts
+from gibbsdsl.engine.fleet import Hardware
+from gibbsdsl.engine.inits import read_init
+from gibbsdsl.engine.jobs import Job
+from gibbsdsl.engine.options import Options, as_folder, whole_number
 from gibbsdsl.engine.programs import find_device
 from gibbsdsl.engine.recording import Recorder, Selection
-from gibbsdsl.engine.runner import Runner, Schedule, gathered, thread_count
 from gibbsdsl.engine.starting import Starter
-from gibbsdsl.errors import ConvergenceWarning, ModelError
+from gibbsdsl.errors import ModelError
 from gibbsdsl.model.model import Model
 from gibbsdsl.planning.plan import Plan
 from gibbsdsl.planning.planner import make_plan
@@ -57,6 +54,10 @@ def sample(
     dtype: Any = "float64",
     device: Any = None,
     progress: bool = True,
+    target_ess: float | None = None,
+    max_draws: int | None = None,
+    superchains: int | None = None,
+    store: Any = None,
 ) -> xr.DataTree:
     """Draw from the model's posterior, and return ArviZ's `DataTree`.
 
@@ -72,7 +73,12 @@ def sample(
         keep: What is stored draw by draw; by default, all that is not summarised.
         summarize: What gets a running mean and standard deviation for each chain instead.
         coords: Labels for dimensions. A data column named here arrives as codes from 0.
-        device: "cpu", "gpu" or a JAX device; by default, JAX's own choice.
+        device: "cpu" or "gpu" for all such devices on all hosts, a JAX device, or a list of them.
+        target_ess: Double the run until R-hat is at most 1.01 and bulk and tail ESS reach this.
+        max_draws: The most draws of each chain for `target_ess`; by default, ten doublings.
+        superchains: Put the chains in this many groups, each from one start, so that nested R-hat
+            can judge many short chains.
+        store: A folder that receives draws and checkpoints. The same call resumes it.
 
     Ctrl-C returns the draws so far. A fault in the model or data raises `ModelError`, and a run
     that has not converged warns with `ConvergenceWarning`.
@@ -83,77 +89,36 @@ def sample(
     >>> round(float(sample(model, seed=1).posterior["x"].mean()), 1)
     3.0
     """
-    draws, chains, thin = (
-        whole_number(*item, 1) for item in (("draws", draws), ("chains", chains), ("thin", thin))
+    options = Options.checked(
+        draws, warmup, chains, thin, seed, init, target_ess, max_draws, superchains, store
     )
-    warmup = whole_number("warmup", warmup, 0)
-    earlier = continuation.load(init) if isinstance(init, xr.DataTree) else None
-    if earlier:
-        chains, seed = earlier.chains, earlier.seed if seed is None else seed
-    seed = secrets.randbits(63) if seed is None else whole_number("seed", seed, 0)
-    schedule = Schedule(earlier.sweep if earlier else 0, warmup, draws, thin)
-    if schedule.end >= 2**31:
-        raise ModelError(
-            f"A chain can make at most {2**31 - 1:,} sweeps, but this run needs {schedule.end:,}. "
-            "Use more chains."
-        )
-    precision, device, words = _precision(dtype), find_device(device), seed_words(seed)
-
-    with precision():
+    precision, hardware = _precision(dtype), Hardware.named(device)
+    with precision(), _claimed(options, hardware) as checkpoint:
         graph = trace(model, data, fix, coords)
         selection = Selection(graph, keep, summarize)
         check_names(graph, selection.kept + selection.summarized)
-        selection.require_memory(chains, draws)
-        kernel = _kernel(graph, updates, scan)
-        graph = kernel.graph
-        given = read_init(graph, None if earlier else init, chains)
-        advance = Advance(
-            Recorder(kernel, selection), group_width(kernel, chains, device.platform), device
-        )
-        starter = Starter(graph, words, given, device, advance.width)
-        starts = checked_starts(kernel.plan, starter, earlier.values(graph) if earlier else None)
-        groups = advance.groups(starts)
-        if earlier and (restored := _restored(earlier, kernel, groups)):
-            groups, schedule = restored, Schedule(earlier.sweep, 0, draws, thin)
-        threads = min(thread_count(), len(groups)) if device.platform == "cpu" else 1
-        run = Runner(advance, words, schedule, groups, chains, precision)(threads, progress)
-        state = continuation.save(
-            kernel, gathered([group.state for group in run.groups], chains), seed, run.sweep
-        )
-
-    if run.interrupted:
-        warnings.warn(
-            f"Sampling was interrupted: each chain has {run.draws} of {draws} draws.", stacklevel=2
-        )
-    if found := problems(graph, run, not share_a_start(given)):
-        warnings.warn(
-            "The chains have not converged: "
-            f"{'; '.join(found[:8])}{'; and more' * (len(found) > 8)}. Run longer with more "
-            "`warmup` and `draws` or a larger `thin`, or move variables that are tied together "
-            "in one update. If the chains differ only in the order of a mixture's labels, "
-            "relabel the draws.",
-            ConvergenceWarning,
-            stacklevel=2,
-        )
-    settings = {
-        "seed": seed if seed < 2**63 else str(seed),
-        "warmup": schedule.warmup,
-        "thin": thin,
-        "plan": repr(kernel.plan),
-    }
-    return as_tree(graph, run, state, settings)
+        selection.require_memory(options.chains, 1 if options.folder else options.draws)
+        recorder = Recorder(_kernel(graph, updates, scan), selection)
+        return conclude(Job(recorder, options, hardware, checkpoint), progress)
 
 
-def _restored(
-    earlier: continuation.Continuation, kernel: Kernel, groups: list[Group]
-) -> list[Group] | None:
-    restored = []
-    for group in groups:
-        state = earlier.restored(kernel, group.state, np.asarray(group.chains))
-        if state is None:
-            return None
-        restored.append(group._replace(state=state))
-    return restored
+def _claimed(options: Options, hardware: Hardware) -> Any:
+    if options.folder is None:
+        return nullcontext()
+    from gibbsdsl.engine.store import locked
+
+    return locked(options.folder, hardware.hosts)
+
+
+def open_store(store: Any) -> xr.DataTree:
+    """The draws in a folder that `sample(store=...)` has written, up to its last checkpoint.
+
+    The run may be finished, dead or still going; `attrs["complete"]` is 1 if it has finished.
+    Draws of over 64 MB stay on disk until they are read. The result serves as `init=`.
+    """
+    from gibbsdsl.diagnostics.stored import read_result
+
+    return read_result(as_folder(store))
 
 
 def plan(
@@ -217,12 +182,6 @@ def compile(
 def _kernel(graph: Graph, updates: Updates, scan: str | Scan) -> Kernel:
     scan = as_scan(scan)
     return Kernel(make_plan(graph, updates, scan.weighted), scan)
-
-
-def whole_number(name: str, value: Any, least: int) -> int:
-    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
-        raise ModelError(f"`{name}` must be an integer of at least {least}, but got {value!r}.")
-    return int(value)
 
 
 def _precision(dtype: Any) -> partial[Any]:

@@ -8,6 +8,8 @@ import numpy as np
 import xarray as xr
 
 from gibbsdsl.diagnostics.constants import constant_data
+from gibbsdsl.engine.continuation import GROUP
+from gibbsdsl.engine.progress import Halves, merged
 from gibbsdsl.engine.runner import Run
 from gibbsdsl.errors import ModelError
 from gibbsdsl.tracing.graph import Graph
@@ -51,7 +53,20 @@ def as_dataset(
     return xr.Dataset(variables, coords, attrs)
 
 
-def as_tree(graph: Graph, run: Run, state: xr.Dataset, settings: dict[str, Any]) -> xr.DataTree:
+def summaries(halves: Halves) -> dict[str, tuple[str, np.ndarray]]:
+    """Each chain's means and standard deviations, with the variable that they are of."""
+    count, moments = merged(halves)
+    found = {}
+    for name, (mean, squares) in moments.items():
+        with np.errstate(divide="ignore", invalid="ignore"):
+            found[f"{name}_mean"] = (name, mean if count else mean * np.nan)
+            found[f"{name}_sd"] = (name, np.sqrt(squares / max(count - 1, 0)))
+    return found
+
+
+def as_tree(
+    graph: Graph, run: Run, state: xr.Dataset | None, settings: dict[str, Any]
+) -> xr.DataTree:
     attrs = {
         "inference_library": "gibbsdsl",
         "inference_library_version": VERSION,
@@ -68,14 +83,7 @@ def as_tree(graph: Graph, run: Run, state: xr.Dataset, settings: dict[str, Any])
             graph, {n: ("", a) for n, a in run.record.statistics.items()}, by_draw, attrs
         ),
     }
-    (first_count, first), (second_count, second) = run.halves
-    summary = {}
-    for name in first:
-        with np.errstate(divide="ignore", invalid="ignore"):
-            mean, squares = first[name].merged(first_count, second[name], second_count)
-            summary[f"{name}_mean"] = (name, mean if run.draws else mean * np.nan)
-            summary[f"{name}_sd"] = (name, np.sqrt(squares / max(run.draws - 1, 0)))
-    if summary:
+    if summary := summaries(run.halves):
         groups["summary"] = as_dataset(graph, summary, ("chain",), {"draws": run.draws})
     # Data named like a dimension is that dimension's codes, which the coordinates already give.
     observed = {
@@ -86,4 +94,6 @@ def as_tree(graph: Graph, run: Run, state: xr.Dataset, settings: dict[str, Any])
     if observed:
         groups["observed_data"] = as_dataset(graph, observed, (), {})
     groups["constant_data"] = constant_data(graph, observed)
-    return xr.DataTree.from_dict({"/": xr.Dataset(attrs=attrs), **groups, "sampler_state": state})
+    if state is not None:
+        groups[GROUP] = state
+    return xr.DataTree.from_dict({"/": xr.Dataset(attrs=attrs), **groups})

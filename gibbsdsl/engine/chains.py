@@ -80,7 +80,7 @@ class Advance:
 
     def __init__(self, recorder: Recorder, width: int, device: Any) -> None:
         self.recorder, self.kernel, self.width = recorder, recorder.kernel, width
-        row = width * (sum(recorder.selection.bytes_per_draw().values()) + 16)
+        row = width * sum(recorder.bytes_per_draw().values())
         budget = _BUFFER_BYTES if row < 1024 else max(2**22, min(16 * row, 2**24))
         budget = budget if device.platform == "cpu" else _DEVICE_BUFFER_BYTES
         self.capacity = int(np.clip(budget // row, 1, 2**14))
@@ -94,10 +94,15 @@ class Advance:
         example = Leg(*[np.int32(0)] * len(Leg._fields))
         self.run = Program(self._run, device, np.zeros(2, np.uint32), self.begin.results, example)
 
-    def groups(self, starts: Sequence[Mapping[str, np.ndarray]]) -> list[Group]:
-        """The chains at their starts. Copies of the last chain fill up the last group."""
+    def groups(
+        self, starts: Sequence[Mapping[str, np.ndarray]], firsts: Sequence[int] | None = None
+    ) -> list[Group]:
+        """The chains at their starts: all groups, or those that begin with the chains `firsts`.
+
+        Copies of the last chain fill up the last group.
+        """
         groups = []
-        for first in range(0, len(starts), self.width):
+        for first in range(0, len(starts), self.width) if firsts is None else firsts:
             chains = np.minimum(np.arange(first, first + self.width), len(starts) - 1).astype(
                 np.uint32
             )
@@ -132,12 +137,13 @@ class Advance:
             state = lax.fori_loop(
                 jnp.where(turn == 0, leg.sweep, end - leg.thin), end, sweep, state
             )
-            state, moments, found = record(
-                state, moments, (leg.summarised + turn + 1).astype(float)
-            )
+            moments, found = record(state, moments, (leg.summarised + turn + 1).astype(float))
+            # A leg that ends between two draws must leave the acceptances for the second.
+            read = (leg.draws > 0) | (end <= leg.warmup)
+            state = state._replace(counts=[jnp.where(read, 0, own) for own in state.counts])
             return state, moments, jax.tree.map(partial(_put, turn), buffers, found)
 
-        rows = jax.eval_shape(record, group.state, group.moments, jnp.ones(()))[2]
+        rows = jax.eval_shape(record, group.state, group.moments, jnp.ones(()))[1]
         buffers = jax.tree.map(lambda row: jnp.zeros((self.capacity, *row.shape), row.dtype), rows)
         start = (group.state, group.moments, buffers)
         state, moments, buffers = lax.fori_loop(

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from concurrent.futures import Future, ThreadPoolExecutor
+from copy import copy
 from typing import Any
 
 import jax
@@ -12,6 +13,7 @@ import numpy as np
 from jax.extend.core import Jaxpr, Literal
 from jax.sharding import make_single_device_sharding
 
+from gibbsdsl.engine.disk_cache import compile_or_load
 from gibbsdsl.errors import ModelError
 
 _OPTIONS: dict[str, dict[str, Any]] = {
@@ -46,11 +48,23 @@ class Program:
     """`function` for arguments like `examples`, compiled in the background."""
 
     def __init__(self, function: Callable[..., Any], device: Any, *examples: Any) -> None:
-        jaxpr, self.results = jax.make_jaxpr(function, return_shape=True)(*examples)
-        self._device = device
+        self._jaxpr, self.results = jax.make_jaxpr(function, return_shape=True)(*examples)
+        self._structure, self._tree = structure(self._jaxpr), jax.tree.structure(self.results)
+        self._compile(device)
+
+    def on(self, device: Any) -> Program:
+        """The same program on another device, with its own copy of the data."""
+        other = copy(self)
+        if device != self.device:
+            other._compile(device)
+        return other
+
+    def _compile(self, device: Any) -> None:
+        jaxpr, self.device = self._jaxpr, device
         self._constants = jax.device_put(list(jaxpr.consts), device)
-        key = (device, jax.config.jax_enable_x64, _structure(jaxpr, {}))
-        if key not in _compiled:
+        key = (device, jax.config.jax_enable_x64, self._structure)
+        executable = _compiled.pop(key, None)
+        if executable is None:
             sharding = make_single_device_sharding(device)
             variables: list[Any] = [*jaxpr.constvars, *jaxpr.invars]
             shapes = [
@@ -62,22 +76,25 @@ class Program:
                 lambda *arrays: jax.core.eval_jaxpr(jaxpr, arrays[:count], *arrays[count:])
             )
             compiler = ThreadPoolExecutor(1)
-            _compiled[key] = compiler.submit(
-                flat.lower(*shapes).compile, _OPTIONS.get(device.platform)
+            executable = compiler.submit(
+                compile_or_load, flat.lower(*shapes), device, _OPTIONS.get(device.platform)
             )
             compiler.shutdown(wait=False)
-        _compiled.move_to_end(key)
-        self._executable = _compiled[key]
+        self._executable = _compiled[key] = executable
         while len(_compiled) > _MOST_KEPT:
             _compiled.popitem(last=False)
 
     def __call__(self, *arguments: Any) -> Any:
         flat = self._executable.result()(*self._constants, *jax.tree.leaves(arguments))
-        return jax.tree.unflatten(jax.tree.structure(self.results), flat)
+        return jax.tree.unflatten(self._tree, flat)
+
+
+def structure(jaxpr: Any) -> Hashable:
+    """Everything about a jaxpr but the names of its variables and the values of its constants."""
+    return _structure(jaxpr, {})
 
 
 def _structure(jaxpr: Any, seen: dict[int, Hashable]) -> Hashable:
-    """Everything about a jaxpr but the names of its variables and the values of its constants."""
     numbers = {var: i for i, var in enumerate([*jaxpr.constvars, *jaxpr.invars])}
 
     def name(var: Any) -> Hashable:

@@ -100,17 +100,17 @@ class Selection:
     def require_memory(self, chains: int, draws: int) -> None:
         sizes = self.bytes_per_draw() | {"lp": 8}
         summaries = sum(math.prod(self.graph.values[name].shape) for name in self.summarized)
-        needed, free = chains * (draws * sum(sizes.values()) + 48 * summaries), _free_memory()
+        needed, free = chains * (draws * sum(sizes.values()) + 48 * summaries), free_memory()
         if needed > 0.8 * free:
             raise ModelError(
                 f"{chains} chains of {draws} draws need {needed / 1e9:,.1f} GB, mostly for "
                 f"{max(sizes, key=sizes.__getitem__)!r}, and {free / 1e9:,.1f} GB of memory is "
                 "free. Store fewer variables with `keep`, take running moments with `summarize`, "
-                "or ask for fewer `draws` with a larger `thin`."
+                "ask for fewer `draws` with a larger `thin`, or stream them to disk with `store`."
             )
 
 
-def _free_memory() -> int:
+def free_memory() -> int:
     free = int(psutil.virtual_memory().available)
     limit = Path("/sys/fs/cgroup/memory.max")  # A container sees its host's memory as free.
     if limit.exists() and (text := limit.read_text().strip()).isdigit():
@@ -146,6 +146,9 @@ class Recorder:
                 name = "acceptance_rate_" + "_".join(step.variables)
                 self._rates[f"{name}_{position}" if name in self._rates else name] = position
 
+    def bytes_per_draw(self) -> dict[str, int]:
+        return self.selection.bytes_per_draw() | dict.fromkeys(["lp", *self._rates], 8)
+
     def by_name(self, values: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         """Recorded values, with axes for chains and draws, taken out of their stacks."""
         return {
@@ -164,7 +167,7 @@ class Recorder:
 
     def record(
         self, state: State, moments: dict[str, Moments], count: Array
-    ) -> tuple[State, dict[str, Moments], Record]:
+    ) -> tuple[dict[str, Moments], Record]:
         scope, tensors = self.kernel.scope(state), self.kernel.graph.values
         values = {
             names[0]: scope.tensor(stack).astype(self.selection.dtype(names[0]))
@@ -174,8 +177,4 @@ class Recorder:
         for name, position in self._rates.items():
             statistics[name] = state.counts[position][0] / state.counts[position][1]
         moments = {n: own.with_draw(scope.tensor(tensors[n]), count) for n, own in moments.items()}
-        return (
-            state._replace(counts=list(map(jnp.zeros_like, state.counts))),
-            moments,
-            Record(values, statistics),
-        )
+        return moments, Record(values, statistics)

@@ -1,190 +1,124 @@
-"""Running the chains: rounds short enough to show progress and to stop on Ctrl-C."""
+"""Running the chains: rounds short enough to show progress, to save it and to stop on Ctrl-C."""
 
 from __future__ import annotations
 
-import os
+import signal
 import sys
+import threading
 import time
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
 import numpy as np
-from tqdm import tqdm
 
-from gibbsdsl.engine.chains import Advance, Group, Leg
-from gibbsdsl.engine.recording import LONGEST_SEGMENT, Moments, Record
+from gibbsdsl.engine.chains import Leg
+from gibbsdsl.engine.fleet import Fleet, Legs
+from gibbsdsl.engine.progress import Halves, Progress
+from gibbsdsl.engine.recording import Record
+from gibbsdsl.engine.sinks import Sink
 
 _ROUND_SECONDS = 0.2
 
 
-@dataclass(frozen=True)
-class Schedule:
-    start: int
-    """The number of the first sweep, which is not 0 if this run continues another."""
-    warmup: int
-    draws: int
-    thin: int
-
-    @property
-    def end(self) -> int:
-        return self.start + self.warmup + self.draws * self.thin
-
-
 @dataclass
 class Run:
-    """What the chains have produced. Arrays start with an axis for chains."""
+    """What the chains have produced. Arrays start with an axis for chains, and may be on disk."""
 
     record: Record
-    halves: list[tuple[int, dict[str, Moments]]]
-    """For each half of the run, how many draws it has and their moments."""
-    groups: list[Group]
-    sweep: int
-    draws: int = 0
+    halves: Halves
+    draws: int
     interrupted: bool = False
 
 
-def thread_count() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 class Runner:
-    def __init__(
-        self,
-        advance: Advance,
-        seed: np.ndarray,
-        schedule: Schedule,
-        groups: list[Group],
-        chains: int,
-        context: Callable[[], AbstractContextManager[Any]],
-    ) -> None:
-        self.advance, self.seed, self.schedule, self.chains, self._context = (
-            advance,
-            seed,
-            schedule,
-            chains,
-            context,
-        )
-        rows, blank = advance.run.results[1], advance.begin.results.moments
-        record = jax.tree.map(
-            lambda row: np.empty((chains, schedule.draws, *row.shape[2:]), row.dtype), rows
-        )
-        self._zeros = jax.tree.map(lambda a: np.zeros(a.shape, a.dtype), blank)
-        halves = [
-            (0, jax.tree.map(lambda a: np.zeros((chains, *a.shape[1:])), blank)) for _ in range(2)
-        ]
-        self.run = Run(record, halves, groups, schedule.start)
-        self._segment_start = 0
-
-    def __call__(self, threads: int, progress: bool) -> Run:
-        run, schedule, sweeps = self.run, self.schedule, 1
+    def __init__(self, fleet: Fleet, progress: Progress, sink: Sink, shown: bool) -> None:
+        self.fleet, self.progress, self.sink = fleet, progress, sink
         watched = sys.stderr.isatty() or "ipykernel" in sys.modules  # Logs get no bar.
-        bar = tqdm(
-            total=schedule.end - schedule.start, unit="sweep", disable=not (progress and watched)
-        )
-        with bar, ThreadPoolExecutor(threads) as pool:
-            while run.sweep < schedule.end and not run.interrupted:
-                try:
-                    legs, began, before = self._legs(sweeps), time.perf_counter(), run.sweep
-                    bar.set_description(
-                        "warm-up" if before < schedule.start + schedule.warmup else "sampling",
-                        False,
-                    )
-                    shares = [range(first, len(run.groups), threads) for first in range(threads)]
-                    futures = [pool.submit(self._work, share, legs) for share in shares]
-                    self._finish_round(futures, legs)
-                    taken = (time.perf_counter() - began) / (run.sweep - before)
-                    sweeps = int(np.clip(_ROUND_SECONDS / taken, 1, 64 * sweeps))
-                    bar.update(run.sweep - before)
-                except KeyboardInterrupt:
-                    run.interrupted = True
-        self._close_segment()
-        values, statistics = jax.tree.map(lambda array: array[:, : run.draws], run.record)
-        run.record = Record(self.advance.recorder.by_name(values), statistics)
-        return run
+        self._shown = shown and watched and fleet.hosts.index == 0
+        self._signalled, self._sweeps = False, 1
+        blank = fleet.advance.begin.results.moments
+        self._zeros = jax.tree.map(lambda a: np.zeros(a.shape, a.dtype), blank)
 
-    def _finish_round(self, futures: Sequence[Any], legs: list[tuple[int, Leg]]) -> None:
-        run = self.run
+    @contextmanager
+    def interruptible(self) -> Iterator[None]:
+        """Ctrl-C ends the run after the round that is under way. A second one raises as usual."""
+        usual = signal.default_int_handler
+        main = threading.current_thread() is threading.main_thread()
+        if not main or signal.getsignal(signal.SIGINT) is not usual:
+            yield
+            return
+
+        def note(*_: Any) -> None:
+            self._signalled = True
+            signal.signal(signal.SIGINT, usual)
+
+        signal.signal(signal.SIGINT, note)
         try:
-            wait(futures)
-        except KeyboardInterrupt:
-            run.interrupted = True
-        advanced = dict(item for future in futures for item in future.result())
-        drawn, last = legs[-1]
-        sweep = int(last.sweep + last.first + max(last.draws - 1, 0) * last.thin)
-        run.groups, run.sweep, run.draws = (
-            [advanced[i] for i in range(len(advanced))],
-            sweep,
-            drawn + int(last.draws),
-        )
-        if run.draws == self._segment_end():
-            self._close_segment()
+            yield
+        finally:
+            signal.signal(signal.SIGINT, usual)
 
-    def _segment_end(self) -> int:
-        """Segments of the moments end at fixed draws, so that timing changes no result."""
-        half, draws = self.schedule.draws // 2, self.schedule.draws
-        return min(
-            half if self._segment_start < half else draws,
-            self._segment_start + LONGEST_SEGMENT if self._zeros else draws,
+    def interrupted(self) -> bool:
+        return any(self.fleet.hosts.exchange(self._signalled))
+
+    def finish(self) -> Run:
+        """Run to the end of the schedule."""
+        schedule = self.progress.schedule
+        self.sink.begin(self.progress)
+        with self._bar() as bar, ThreadPoolExecutor(self.fleet.threads or 1) as pool:
+            while self.progress.sweep < schedule.end and not self.interrupted():
+                before = self.progress.sweep
+                self._round(pool)
+                if bar is not None:
+                    bar.set_description(("sampling", "warm-up")[before < schedule.sampling], False)
+                    bar.update(self.progress.sweep - before)
+        now = self.progress.with_segment(self.fleet.gathered("moments"))
+        return Run(self.sink.end(self.progress), now.halves, now.draws, now.sweep < schedule.end)
+
+    def _bar(self) -> Any:
+        if not self._shown:
+            return nullcontext()
+        from tqdm import tqdm
+
+        schedule, sweep = self.progress.schedule, self.progress.sweep
+        return tqdm(
+            initial=sweep - schedule.start, total=schedule.end - schedule.start, unit="sweep"
         )
 
-    def _legs(self, sweeps: int) -> list[tuple[int, Leg]]:
-        """About `sweeps` more sweeps, as legs, each with the number of draws before it."""
-        schedule, sweep, drawn = self.schedule, self.run.sweep, self.run.draws
+    def _round(self, pool: ThreadPoolExecutor) -> None:
+        before, began = self.progress, time.perf_counter()
+        record, window = self.sink.window(before.draws)
+        legs, sweep, draws = self._legs(window)
+        self.fleet.move(legs, record, pool)
+        self.progress = replace(before, sweep=sweep, draws=draws)
+        if draws == before.segment_end:
+            self.progress = self.progress.with_segment(self.fleet.gathered("moments"))
+            self.fleet.change(lambda group: group._replace(moments=self._zeros))
+        taken = max(self.fleet.hosts.exchange(time.perf_counter() - began)) / (sweep - before.sweep)
+        self._sweeps = int(np.clip(_ROUND_SECONDS / taken, 1, min(64 * self._sweeps, 2**30)))
+        self.sink.advanced(self.progress)
+
+    def _legs(self, window: range) -> tuple[Legs, int, int]:
+        """The legs of the next round, and the counts of sweeps and draws after them."""
+        progress, sweeps = self.progress, self._sweeps
+        schedule, sweep, drawn = progress.schedule, progress.sweep, progress.draws
+        sampling, thin, last = (
+            schedule.sampling,
+            schedule.thin,
+            min(progress.segment_end, window.stop),
+        )
         legs: list[tuple[int, Leg]] = []
-        sampling = schedule.start + schedule.warmup
-        while sweeps > 0 and sweep < schedule.end and (drawn < self._segment_end() or not legs):
-            due = sampling + (drawn + 1) * schedule.thin - sweep
+        while sweeps > 0 and drawn < last:
+            due = sampling + (drawn + 1) * thin - sweep
             first = min(sweeps, sampling - sweep if sweep < sampling else due)
-            draws = (
-                min(
-                    1 + (sweeps - due) // schedule.thin,
-                    self._segment_end() - drawn,
-                    self.advance.capacity,
-                )
-                if first == due
-                else 0
-            )
-            numbers = (sweep, first, schedule.thin, draws, drawn - self._segment_start, sampling)
-            legs.append((drawn, Leg(*map(np.int32, numbers))))
-            length = first + max(draws - 1, 0) * schedule.thin
+            room = min(last - drawn, self.fleet.advance.capacity)
+            draws = min(1 + (sweeps - due) // thin, room) if first == due else 0
+            numbers = (sweep, first, thin, draws, drawn - progress.summarised, sampling)
+            legs.append((drawn - window.start, Leg(*map(np.int32, numbers))))
+            length = first + max(draws - 1, 0) * thin
             sweep, drawn, sweeps = sweep + length, drawn + draws, sweeps - length
-        return legs
-
-    def _work(self, share: range, legs: list[tuple[int, Leg]]) -> list[tuple[int, Group]]:
-        advanced = []
-        with self._context():
-            for position in share:
-                group, first = self.run.groups[position], position * self.advance.width
-                count = min(self.advance.width, self.chains - first)
-                for drawn, leg in legs:
-                    moved, buffers = self.advance.run(self.seed, group, leg)
-                    group = moved if leg.draws else moved._replace(moments=group.moments)
-                    for kept, buffer in zip(
-                        jax.tree.leaves(self.run.record), jax.tree.leaves(buffers), strict=True
-                    ):
-                        rows = np.asarray(buffer)[: leg.draws, :count]
-                        kept[first : first + count, drawn : drawn + leg.draws] = rows.swapaxes(0, 1)
-                advanced.append((position, group))
-        return advanced
-
-    def _close_segment(self) -> None:
-        run, count = self.run, self.run.draws - self._segment_start
-        if count:
-            half = int(self._segment_start >= self.schedule.draws // 2)
-            before, totals = run.halves[half]
-            found = gathered([group.moments for group in run.groups], self.chains)
-            run.halves[half] = (
-                before + count,
-                {n: totals[n].merged(before, found[n].centred(count), count) for n in found},
-            )
-            run.groups = [group._replace(moments=self._zeros) for group in run.groups]
-        self._segment_start = run.draws
-
-
-def gathered(trees: Sequence[Any], chains: int) -> Any:
-    """The groups' trees as one on the host, without the chains that only fill the last group."""
-    return jax.tree.map(lambda *arrays: np.concatenate(jax.device_get(arrays))[:chains], *trees)
+        return legs, sweep, drawn

@@ -1,8 +1,6 @@
 """`gd.sample` and `gd.compile`: options, reproducibility, interruption and the result."""
 
 import signal
-import threading
-import time
 
 import arviz as az
 import jax
@@ -14,8 +12,7 @@ import pytest
 import xarray as xr
 
 import gibbsdsl as gd
-from gibbsdsl import api
-from gibbsdsl.engine import programs, runner
+from gibbsdsl.engine import fleet, programs, runner
 from models import denoise, pumps
 from tests.harness import assert_mean, assert_moments, build, run
 
@@ -43,7 +40,7 @@ def assert_same(first, second):
 @pytest.mark.parametrize("chains", [3, 17])
 def test_a_seed_fixes_the_draws_whatever_the_threads_and_chunks(monkeypatch, chains):
     first = sample(chains=chains, summarize="x", keep=["x", "s"])
-    monkeypatch.setattr(api, "thread_count", lambda: 5)
+    monkeypatch.setattr(fleet, "thread_count", lambda: 5)
     monkeypatch.setattr(runner, "_ROUND_SECONDS", 1e-9)
     second = sample(chains=chains, summarize="x", keep=["x", "s"])
     xr.testing.assert_equal(first, second)
@@ -108,6 +105,15 @@ def test_acceptance_rates_count_moves_and_are_tuned():
     rate = result.sample_stats["acceptance_rate_x"].to_numpy()
     assert (rate[:, 1:] == (result.posterior["x"].diff("draw") != 0)).all()
     assert 0.35 < rate.mean() < 0.55
+
+
+def test_acceptance_rates_count_every_sweep_between_two_draws(monkeypatch):
+    model = build(x=dist.Normal(0.0, 50.0))
+    options = {"updates": [gd.Metropolis("x")], "seed": 1, "warmup": 20}
+    every = gd.sample(model, draws=50, **options).sample_stats["acceptance_rate_x"].to_numpy()
+    monkeypatch.setattr(runner, "_ROUND_SECONDS", 1e-9)
+    thinned = gd.sample(model, draws=10, thin=5, **options).sample_stats["acceptance_rate_x"]
+    np.testing.assert_allclose(thinned, every.reshape(4, 10, 5).mean(2))
 
 
 def test_init_for_all_chains_or_for_each():
@@ -200,15 +206,14 @@ def test_a_changed_constant_is_not_served_from_the_cache():
 
 
 def test_ctrl_c_returns_the_draws_so_far(monkeypatch):
-    full, work = sample(keep="x", draws=100, warmup=0), runner.Runner._work
+    full, work = sample(keep="x", draws=100, warmup=0), runner.Runner._round
 
-    def interrupting(self, share, legs):
-        if share[0] == 0 and self.run.draws >= 100 and not self.run.interrupted:
-            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
-            time.sleep(0.1)
-        return work(self, share, legs)
+    def interrupting(self, pool):
+        if self.progress.draws >= 100:
+            signal.raise_signal(signal.SIGINT)
+        work(self, pool)
 
-    monkeypatch.setattr(runner.Runner, "_work", interrupting)
+    monkeypatch.setattr(runner.Runner, "_round", interrupting)
     with pytest.warns(UserWarning, match="interrupted"):
         part = sample(keep="x", summarize="x", draws=10**7, warmup=0)
     assert 100 <= part.posterior.sizes["draw"] < 10**7
@@ -279,7 +284,7 @@ def test_a_hierarchy_far_from_its_start_converges(seed):
 @pytest.mark.parametrize("scan", ["systematic", "permuted", "random"])
 def test_the_batching_and_options_for_a_gpu_work(monkeypatch, scan):
     """As far as a CPU can show: every chain in one batch, under options that XLA knows."""
-    monkeypatch.setattr(api, "group_width", lambda kernel, chains, platform: chains)
+    monkeypatch.setattr(fleet, "group_width", lambda kernel, chains, platform: chains)
     monkeypatch.setitem(programs._OPTIONS, "cpu", programs._OPTIONS["gpu"])
     model = build(
         x=dist.Gumbel(0.0, 1.0), n=dist.Poisson(3.0), g=dist.Gamma(2.0, 1.0), k=gd.Finite(3, 2)
