@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -20,10 +19,6 @@ from gibbsdsl.errors import ModelError
 
 Legs = Sequence[tuple[int, Leg]]
 """Legs, each with the position of its first draw."""
-
-
-def thread_count() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @dataclass(frozen=True)
@@ -62,8 +57,12 @@ class Fleet:
         self._firsts: list[int] = (numbers[self.hosts.index] * width).tolist()
         """The first chain of each of this host's groups."""
         self._programs = [self.advance.run.on(device) for device in devices[: len(self._firsts)]]
-        self.threads = min(max(thread_count() * on_cpu, len(devices)), len(self._firsts))
+        self._on_cpu = on_cpu
         self._groups: list[Group] = []
+
+    def threads(self, cores: int) -> int:
+        """One for each device, or on a CPU for each core."""
+        return max(min(cores * self._on_cpu, len(self._firsts)), len(self._programs), 1)
 
     def start(self, starts: Sequence[Mapping[str, np.ndarray]]) -> None:
         self._groups = self.advance.groups(starts, self._firsts)
@@ -82,10 +81,10 @@ class Fleet:
         trees = [tree for found in self.hosts.exchange(own) for tree in found]
         return jax.tree.map(lambda *arrays: np.concatenate(arrays)[: self.chains], *trees)
 
-    def move(self, legs: Legs, record: Record, pool: ThreadPoolExecutor) -> None:
+    def move(self, legs: Legs, record: Record, pool: ThreadPoolExecutor, threads: int) -> None:
         """Take every chain through `legs`, and put the draws in `record`."""
         arrays = jax.tree.leaves(record)
-        shares = [range(first, len(self._groups), self.threads) for first in range(self.threads)]
+        shares = [range(first, len(self._groups), threads) for first in range(threads)]
         for future in [pool.submit(self._work, share, legs, arrays) for share in shares]:
             future.result()
         if self.hosts.count > 1:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import signal
 import sys
 import threading
@@ -34,12 +35,17 @@ class Run:
     interrupted: bool = False
 
 
+def thread_count() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 class Runner:
     def __init__(self, fleet: Fleet, progress: Progress, sink: Sink, shown: bool) -> None:
         self.fleet, self.progress, self.sink = fleet, progress, sink
         watched = sys.stderr.isatty() or "ipykernel" in sys.modules  # Logs get no bar.
         self._shown = shown and watched and fleet.hosts.index == 0
         self._signalled, self._sweeps = False, 1
+        self._threads = fleet.threads(thread_count())
         blank = fleet.advance.begin.results.moments
         self._zeros = jax.tree.map(lambda a: np.zeros(a.shape, a.dtype), blank)
 
@@ -69,7 +75,7 @@ class Runner:
         """Run to the end of the schedule."""
         schedule = self.progress.schedule
         self.sink.begin(self.progress)
-        with self._bar() as bar, ThreadPoolExecutor(self.fleet.threads or 1) as pool:
+        with self._bar() as bar, ThreadPoolExecutor(self._threads) as pool:
             while self.progress.sweep < schedule.end and not self.interrupted():
                 before = self.progress.sweep
                 self._round(pool)
@@ -93,7 +99,7 @@ class Runner:
         before, began = self.progress, time.perf_counter()
         record, window = self.sink.window(before.draws)
         legs, sweep, draws = self._legs(window)
-        self.fleet.move(legs, record, pool)
+        self.fleet.move(legs, record, pool, self._threads)
         self.progress = replace(before, sweep=sweep, draws=draws)
         if draws == before.segment_end:
             self.progress = self.progress.with_segment(self.fleet.gathered("moments"))

@@ -40,7 +40,7 @@ def assert_same(first, second):
 @pytest.mark.parametrize("chains", [3, 17])
 def test_a_seed_fixes_the_draws_whatever_the_threads_and_chunks(monkeypatch, chains):
     first = sample(chains=chains, summarize="x", keep=["x", "s"])
-    monkeypatch.setattr(fleet, "thread_count", lambda: 5)
+    monkeypatch.setattr(runner, "thread_count", lambda: 5)
     monkeypatch.setattr(runner, "_ROUND_SECONDS", 1e-9)
     second = sample(chains=chains, summarize="x", keep=["x", "s"])
     xr.testing.assert_equal(first, second)
