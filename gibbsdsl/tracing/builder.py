@@ -30,7 +30,8 @@ def trace(
 ) -> Graph:
     if not isinstance(model, Model):
         raise ModelError(f"Expected a gd.Model, but got {type(model).__name__}.")
-    namespace = Namespace(model, Dataset(data, coords), fix or {})
+    model, data = model.bound(data)
+    namespace = Namespace(model, Dataset(data, coords, model), fix or {})
     # An observed function may read its own data, so a first pass with stand-ins for the missing
     # cells finds the supports that their latents need.
     first_pass = Builder(namespace, None)
