@@ -157,24 +157,17 @@ class Source:
         NaN counts as -inf. A list is unrolled, which is faster for a few values.
         """
         uniform = self.uniform(logits[0].shape)
-        if not isinstance(logits, list):
-            logits = _forbid_nan(logits)
-            weights = lax.optimization_barrier(jnp.exp(logits - logits.max(0)))
-            # Rounding in a parallel sum must not give a forbidden value a sliver of probability.
-            running = jnp.where(weights > 0, jnp.cumsum(weights, 0), 0)
-            return jnp.argmax(running > uniform * running.max(0), 0).astype(np.int32)
-        if len(logits) == 2:
+        if isinstance(logits, list) and len(logits) == 2:
             odds = jnp.exp(_forbid_nan(logits[0]) - _forbid_nan(logits[1]))
             return (uniform * (1 + odds) < 1).astype(np.int32)
-        sums = _running_weights(lax.optimization_barrier(logits))
-        return _count([partial <= uniform * sums[-1] for partial in sums[:-1]], uniform.shape)
+        return invert(relative_weights(logits), uniform)
 
     def choose_by_class(self, logits: list[Array], classes: Array, common: bool) -> Array:
         """`choose`, where each element takes its logits from row `classes` of these tables.
 
         `common` promises that every probability exceeds `COMMON`, so that 32 random bits will do.
         """
-        sums = _running_weights(logits)
+        sums = list(accumulate(_listed_weights(logits)))
         thresholds = [partial / sums[-1] for partial in sums[:-1]]
         if common:
             thresholds = [(threshold * 2.0**32).astype(np.uint32) for threshold in thresholds]
@@ -210,10 +203,28 @@ def probabilities(logits: Array | list[Array]) -> Array:
     return weights / weights.sum(0)
 
 
-def _running_weights(logits: list[Array]) -> list[Array]:
+def relative_weights(logits: Array | list[Array]) -> Array | list[Array]:
+    """exp(`logits`), scaled along the first axis so that the largest is one."""
+    if isinstance(logits, list):
+        return _listed_weights(lax.optimization_barrier(logits))
+    logits = _forbid_nan(logits)
+    return lax.optimization_barrier(jnp.exp(logits - logits.max(0)))
+
+
+def _listed_weights(logits: list[Array]) -> list[Array]:
     logits = [_forbid_nan(logit) for logit in logits]
     top = reduce(jnp.maximum, logits)
-    return list(accumulate(jnp.exp(logit - top) for logit in logits))
+    return [jnp.exp(logit - top) for logit in logits]
+
+
+def invert(weights: Array | list[Array], uniform: Array) -> Array:
+    """The index at which the running sum of `weights` passes the share `uniform` of their total."""
+    if isinstance(weights, list):
+        sums = list(accumulate(weights))
+        return _count([partial <= uniform * sums[-1] for partial in sums[:-1]], uniform.shape)
+    # Rounding in a parallel sum must not give a forbidden value a sliver of probability.
+    running = jnp.where(weights > 0, jnp.cumsum(weights, 0), 0)
+    return jnp.argmax(running > uniform * running.max(0), 0).astype(np.int32)
 
 
 def _count(flags: list[Array], shape: Sequence[int]) -> Array:

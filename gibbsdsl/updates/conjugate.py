@@ -10,6 +10,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import jax
@@ -112,11 +113,37 @@ def _positive(concentration: Array) -> Array:
     return jnp.where(concentration > 0, concentration, jnp.nan)
 
 
+def _statistic(statistic: Statistic, space: Space, stored: Array) -> Array:
+    if statistic == LOG_DET:
+        return jnp.linalg.slogdet(stored)[1]
+    if isinstance(space, PositiveDefinite):
+        return stored if statistic == LINEAR else jnp.linalg.inv(stored)
+    if statistic == LOG_COMPLEMENT:
+        return jax.nn.log_sigmoid(-stored)
+    if type(space) is Continuous:
+        return stored ** int(statistic.power)
+    log = jax.nn.log_sigmoid(stored) if isinstance(space, Between) else stored
+    return log if statistic == LOG else jnp.exp(statistic.power * log)
+
+
+def _log_ratio(natural: Natural, space: Space, shape: Shape, x: Array, y: Array) -> Array:
+    """For each site, log p(x) - log p(y), apart from what the coefficients do not touch."""
+    total = jnp.zeros(shape)
+    for statistic, coefficient in natural.items():
+        # A difference of squares is factored, since values may lie far from zero.
+        squared = statistic == SQUARE
+        first, second = (_statistic(LINEAR if squared else statistic, space, v) for v in (x, y))
+        change = (first - second) * (first + second if squared else 1)
+        total += (jnp.moveaxis(by_site(change, shape), -1, 0) * coefficient).sum(0)
+    return total
+
+
 @dataclass(frozen=True)
 class Conjugate(Update):
     family: str
     draw: Callable[[Source, Shape, Natural], Array] = field(compare=False)
     exact = True
+    couples = True
     view = "natural"
 
     @property
@@ -125,7 +152,12 @@ class Conjugate(Update):
 
     def step(self, conditional: Conditional, source: Source, tuning: Any, clock: Clock) -> Move:
         shape, current = conditional.shape, conditional.current
-        drawn = by_site(self.draw(source, shape, conditional.natural_parameters()), shape)
+        natural, space = conditional.natural_parameters(), conditional.block.latents[0].space
+        drawn = source.draw(
+            lambda source: self.draw(source, shape, natural),
+            partial(_log_ratio, natural, space, shape),
+        )
+        drawn = by_site(drawn, shape)
         values = (drawn.reshape(current[0].shape),)
         # An improper conditional has no draw. The site stays, and the run is reported as frozen.
         return Move(select(jnp.isfinite(drawn).all(-1), values, current))
@@ -145,14 +177,22 @@ class _MultivariateNormal(Conjugate):
             natural.get(LINEAR, jnp.zeros(precision.shape[1:])),
             jnp.finfo(precision.dtype).eps,
         )
-        drawn, pivot = from_precision(precision, shift, source[0].normal(shift.shape))
-        drawn = jnp.moveaxis(drawn, 0, -1)
-        sound = (pivot > 1e4 * eps) & jnp.isfinite(drawn).all(-1)
+
+        def run(source: Source) -> tuple[Array, Array]:
+            drawn, pivot = from_precision(precision, shift, source.normal(shift.shape))
+            return jnp.moveaxis(drawn, 0, -1), (pivot > 1e4 * eps) & jnp.isfinite(drawn).all(0)
+
+        def log_ratio(first: tuple[Array, Array], second: tuple[Array, Array]) -> Array:
+            x, y = (jnp.moveaxis(own[0], -1, 0) for own in (first, second))
+            slope = shift - (precision * (x + y)).sum(1) / 2
+            return jnp.where(first[1] & second[1], ((x - y) * slope).sum(0), jnp.nan)
+
+        drawn, sound = source[0].draw(run, log_ratio)
 
         def log_density(free: Array) -> Array:
             return conditional.log_density(coordinates.moved(conditional.current, free))
 
-        def walk() -> Array:
+        def walk(drawn: Array) -> Array:
             size = len(shift)
             lift = 1 + 4 * size * eps * jnp.eye(size).reshape(size, size, *[1] * len(shape))
             noise = source[1].normal((_WALK_STEPS, *shift.shape)) * 2.38 / math.sqrt(size)
@@ -173,9 +213,11 @@ class _MultivariateNormal(Conjugate):
             walked, _ = lax.fori_loop(0, _WALK_STEPS, attempt, (start, log_density(start)))
             return jnp.where(sound[..., None], drawn, walked)
 
-        return Move(
-            coordinates.moved(conditional.current, lax.cond(sound.all(), lambda: drawn, walk))
+        # Under `vmap` a branch is always computed, whereas a loop of no turns is not.
+        _, free = lax.while_loop(
+            lambda carry: ~carry[0], lambda carry: (True, walk(carry[1])), (sound.all(), drawn)
         )
+        return Move(coordinates.moved(conditional.current, free))
 
 
 def may_be_conjugate(block: Block) -> bool:

@@ -1,0 +1,1 @@
+"""Pairs of chains that meet, and what their meeting times say."""

@@ -1,0 +1,107 @@
+"""A source for two chains at once, under which each keeps its law and the two can meet.
+
+An update runs under a `vmap` whose axis is named `PAIR`, so a draw can see the other chain's
+parameters. The random words are the same for both, and any draw that is not overridden here, such
+as a scan's next colour or the uniform of an acceptance, is shared.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from gibbsdsl.random.source import Source, invert, relative_weights, stride_chance
+from gibbsdsl.updates.base import per_site
+
+PAIR = "pair"
+
+
+def _is_second() -> Array:
+    return lax.axis_index(PAIR) == 1
+
+
+def _others(array: Array) -> Array:
+    first, second = lax.all_gather(array, PAIR)
+    return jnp.where(_is_second(), first, second)
+
+
+def _shares(weights: Array | list[Array]) -> Any:
+    """Weights that sum to one. A site that has none gets zeros, and so passes no NaN on."""
+    total = sum(weights) if isinstance(weights, list) else weights.sum(0)
+    return jax.tree.map(lambda weight: jnp.where(weight > 0, weight / total, 0), weights)
+
+
+@dataclass(frozen=True)
+class Coupled(Source):
+    near: Array | bool = True
+    """Whether the chains are close enough to try to meet in draws from continuous laws."""
+    most_listed = 64
+
+    def choose(self, logits: Array | list[Array]) -> Array:
+        # For two values a shared uniform is already the maximal coupling.
+        if len(logits) <= 2:
+            return super().choose(logits)
+        return self._maximal(_shares(relative_weights(logits)))
+
+    def choose_by_class(self, logits: list[Array], classes: Array, common: bool) -> Array:
+        if len(logits) <= 2:
+            return super().choose_by_class(logits, classes, common)
+        tables, classes = lax.optimization_barrier((_shares(relative_weights(logits)), classes))
+        rows = [table.at[classes] for table in tables]
+        return self._maximal(
+            [row.get(mode="promise_in_bounds", wrap_negative_indices=False) for row in rows]
+        )
+
+    def _maximal(self, own: Array | list[Array]) -> Array:
+        """One uniform runs through the overlap min(p, q), and then through what each has left."""
+        own, uniform = lax.optimization_barrier((own, self.uniform(own[0].shape)))
+        overlap = jax.tree.map(lambda share: jnp.minimum(*lax.all_gather(share, PAIR)), own)
+        rest = jax.tree.map(jnp.subtract, own, overlap)
+        if isinstance(own, list):
+            index = invert(overlap + rest, uniform)
+            return jnp.where(index < len(own), index, index - len(own))
+        shared, apart = overlap.sum(0), rest.sum(0)
+        point = uniform * (shared + apart)
+        meets = (point < shared) | (apart == 0)
+        within = jnp.where(meets, point / shared, (point - shared) / apart)
+        return invert(jnp.where(meets, overlap, rest), jnp.minimum(within, 1 - 2.0**-53))
+
+    def draw[T](self, run: Callable[[Source], T], log_ratio: Callable[[T, T], Array]) -> T:
+        """Distant chains share their random numbers, which brings them close but not together.
+
+        Near ones draw x from p and y from q independently, and the second then takes x with
+        probability min(1, q(x) p(y) / (q(y) p(x))). That is a Metropolis-Hastings step which keeps
+        q. It fails about as seldom as the maximal coupling, and has no loop to wait for.
+        """
+        tries = self.near & _is_second()
+        own = run(Source(jnp.where(tries, self[1].key_words(), self[0].key_words())))
+        own = lax.optimization_barrier(own)
+        other = jax.tree.map(_others, own)
+        swap = jnp.add(*lax.all_gather(log_ratio(other, own), PAIR))
+        takes = tries & lax.optimization_barrier(jnp.isfinite(swap) & self[2].accept(swap))
+        return jax.tree.map(lambda a, b: jnp.where(per_site(takes, a), a, b), other, own)
+
+    def walk(
+        self, start: Array, colour: Callable[[Array], Array], whiten: Callable[[Array], Array]
+    ) -> Array:
+        """The reflection-maximal coupling (Bou-Rabee, Eberle and Zimmer 2020)."""
+        first, second = lax.all_gather(start, PAIR)
+        noise, gap = self[0].normal(start.shape), whiten(first - second)
+        along, square = ((gap * other).sum(-1, keepdims=True) for other in (noise, gap))
+        meets = lax.optimization_barrier(self[1].accept(-along - square / 2))
+        reflects = _is_second() & ~meets
+        noise = jnp.where(reflects, noise - 2 * along / square * gap, noise)
+        return jnp.where(reflects, second, first) + colour(noise)
+
+    def stride(self, start: Array, scale: Array, most: int) -> Array:
+        """The same on the integers: the second chain lands on the first, or steps the other way."""
+        first, second = lax.all_gather(start, PAIR)
+        end = Source.stride(self[0], first, scale, most)
+        own, other = (stride_chance(end - origin, scale, most) for origin in (first, second))
+        meets = self[1].uniform(start.shape) * own < other
+        return jnp.where(_is_second() & ~meets, second - (end - first), end)
