@@ -1,0 +1,1 @@
+"""Exact draws by coupling from the past."""
