@@ -76,6 +76,26 @@ def test_continuing_under_another_plan_warms_up_and_another_model_is_refused():
         gd.sample(build(x=dist.Normal(0.0, 1.0)), init=earlier)
 
 
+def test_a_tuning_is_reused_only_for_the_updates_that_made_it():
+    def warmup(change):
+        earlier = sample(draws=25)
+        earlier["sampler_state"] = change(earlier["sampler_state"].to_dataset())
+        return sample(init=earlier, draws=35).attrs["warmup"]
+
+    def first_release(state):
+        kept = {name: state.attrs[name] for name in ("format", "seed", "sweep")}
+        counts = [name for name in state if name.startswith("counts")]
+        return state.drop_vars(counts).drop_attrs(deep=False).assign_attrs(kept)
+
+    def renamed(state):
+        return state.assign_attrs(updates=state.attrs["updates"].replace("scale", "step"))
+
+    def with_more(state):
+        return first_release(state).assign({"tuning slice of s 0": state["cursor"]})
+
+    assert [warmup(change) for change in (first_release, renamed, with_more)] == [0, 50, 50]
+
+
 def test_summaries_are_the_moments_of_the_draws():
     names = ["x", "s", "n", "high"]
     result = sample(summarize=names, keep=names, draws=61)
