@@ -15,7 +15,7 @@ import numpy as np
 from jax import Array
 
 from gibbsdsl.perfect.factors import FactorGraph
-from gibbsdsl.perfect.schedule import Batch, Links, by_site, links_of, schedule
+from gibbsdsl.perfect.schedule import Batch, Links, by_site, links_of, schedule, written
 
 
 class Range(NamedTuple):
@@ -65,7 +65,7 @@ class BoundingChain:
             spare += by_site(helps, links, batch)
         rivals = (low[:, :, None] > high[:, None]).sum(1, dtype=np.int32)
         unbeatable = jnp.where(at_risk > 0, -jnp.inf, low).max(1, keepdims=True)
-        return (high > -jnp.inf) & (unbeatable <= high) & (rivals <= spare)
+        return written(state, batch, (high > -jnp.inf) & (unbeatable <= high) & (rivals <= spare))
 
     def outcome(self, state: Array) -> tuple[Array, Array]:
         return jnp.argmax(state[:-1], 1).T.astype(np.int32), (state[:-1].sum(1) == 1).all(0)

@@ -23,9 +23,7 @@ from gibbsdsl.errors import ModelError
 from gibbsdsl.families.spaces import Finite
 from gibbsdsl.finite.chain import MarkovChain
 from gibbsdsl.model.model import Model
-from gibbsdsl.perfect.bounding import BoundingChain
 from gibbsdsl.perfect.factors import by_latent, tabulated
-from gibbsdsl.perfect.monotone import Sandwich, reversals
 from gibbsdsl.perfect.past import Coupling, Past, of_chain, of_model
 from gibbsdsl.planning.plan import Plan
 from gibbsdsl.planning.pooling import pooled
@@ -117,11 +115,7 @@ class _Model:
         check_names(self.graph, self._selection.kept)
         self._selection.require_memory(1, count)
         checked_starts(Plan(self.graph, []), Starter(self.graph, seed_words(0), [{}], device))
-        tables = tabulated(self.graph, device)
-        flips = reversals(tables)
-        self.coupling = of_model(
-            BoundingChain(tables) if flips is None else Sandwich(tables, flips)
-        )
+        self.coupling = of_model(tabulated(self.graph, device))
         self._program: Program | None = None
 
     def read(self, states: np.ndarray, width: int) -> tuple[Arrays, Arrays]:

@@ -18,7 +18,7 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from gibbsdsl.perfect.factors import FactorGraph
-from gibbsdsl.perfect.schedule import Batch, by_site, links_of, schedule
+from gibbsdsl.perfect.schedule import Batch, by_site, links_of, schedule, written
 
 
 def reversals(model: FactorGraph) -> np.ndarray | None:
@@ -77,11 +77,12 @@ class Sandwich:
         uniforms, fields = jnp.where(flipped, 1 - uniforms, uniforms)[:, None], batch.fields
         if self._values == 2:
             odds = jnp.exp(gains[..., 0] + (fields[:, 1] - fields[:, 0])[:, None, None])
-            return (uniforms * (1 + odds) > 1).astype(np.int32)
+            return written(state, batch, uniforms * (1 + odds) > 1)
         logits = jnp.pad(gains, [(0, 0)] * 3 + [(1, 0)]) + fields[:, None, None]
         weights = jnp.exp(logits - logits.max(-1, keepdims=True))
         running = jnp.where(weights > 0, jnp.cumsum(weights, -1), 0)
-        return jnp.argmax(running > (uniforms * running.max(-1))[..., None], -1).astype(np.int32)
+        passed = running > (uniforms * running.max(-1))[..., None]
+        return written(state, batch, jnp.argmax(passed, -1))
 
     def outcome(self, state: Array) -> tuple[Array, Array]:
         return state[:-1, 0].T, (state[:-1, 0] == state[:-1, 1]).all(0)

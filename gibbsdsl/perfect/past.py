@@ -20,7 +20,9 @@ from gibbsdsl.engine.programs import Program
 from gibbsdsl.errors import ModelError
 from gibbsdsl.finite.walks import Stepper, moved
 from gibbsdsl.perfect.bounding import BoundingChain
-from gibbsdsl.perfect.monotone import Sandwich
+from gibbsdsl.perfect.factors import FactorGraph
+from gibbsdsl.perfect.monotone import Sandwich, reversals
+from gibbsdsl.perfect.spins import Spins, are_spins
 from gibbsdsl.random.source import Source
 
 _FIRST = 8
@@ -38,15 +40,20 @@ class Coupling(NamedTuple):
     name: str
 
 
-def of_model(bounds: Sandwich | BoundingChain) -> Coupling:
-    count = len(bounds.batches.sites)
+def of_model(model: FactorGraph) -> Coupling:
+    flips = reversals(model)
+    bounds: Spins | Sandwich | BoundingChain
+    if are_spins(model):
+        bounds = Spins(model, BoundingChain.name if flips is None else Sandwich.name)
+    else:
+        bounds = BoundingChain(model) if flips is None else Sandwich(model, flips)
+    count = len(bounds.batches.fields)
 
     def run(noise: Noise, width: int, sweeps: Array) -> tuple[Array, Array]:
         def update(turn: Array, state: Array) -> Array:
             moment = sweeps * count - 1 - turn
             batch = jax.tree.map(lambda a: jnp.asarray(a)[moment % count], bounds.batches)
-            values = bounds.update(state, batch, noise(moment, bounds.noise))
-            return state.at[batch.sites].set(lax.optimization_barrier(values))
+            return bounds.update(state, batch, noise(moment, bounds.noise))
 
         return bounds.outcome(lax.fori_loop(0, sweeps * count, update, bounds.everything(width)))
 

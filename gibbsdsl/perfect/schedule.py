@@ -51,22 +51,26 @@ def schedule(model: FactorGraph, fields: np.ndarray, groups: Sequence[Links]) ->
     before[order] = np.cumsum(weights[order]) - weights[order]
     share = (before - (np.cumsum(totals) - totals)[colours]) / totals[colours]
     batch = (np.cumsum(pieces) - pieces)[colours] + (share * pieces[colours]).astype(int)
-    members = _grouped(np.argsort(batch, kind="stable"), batch, pieces.sum())
+    members = grouped(np.argsort(batch, kind="stable"), batch, pieces.sum())
     sites, place = np.where(members < 0, count, members), np.empty(count + 1, np.int32)
     place[sites] = np.arange(sites.shape[1])
     placed = []
     for site, others, tables in groups:
-        rows = _grouped(np.lexsort((site, batch[site])), batch[site], len(sites))
+        rows = grouped(np.lexsort((site, batch[site])), batch[site], len(sites))
         places = np.where(rows < 0, sites.shape[1], place[site[rows]]).astype(np.int32)
         placed.append(Links(places, others[rows].astype(np.int32), tables[rows]))
     return Batch(sites.astype(np.int32), fields[members], placed)
 
 
-def by_site(values: Array, links: Links, batch: Batch, reduce: Any = jax.ops.segment_sum) -> Array:
-    return reduce(values, links.site, len(batch.sites), indices_are_sorted=True)
+def written(state: Array, batch: Batch, values: Array) -> Array:
+    return state.at[batch.sites].set(jax.lax.optimization_barrier(values.astype(state.dtype)))
 
 
-def _grouped(order: np.ndarray, labels: np.ndarray, count: int) -> np.ndarray:
+def by_site(values: Array, links: Links, batch: Batch) -> Array:
+    return jax.ops.segment_sum(values, links.site, len(batch.sites), indices_are_sorted=True)
+
+
+def grouped(order: np.ndarray, labels: np.ndarray, count: int) -> np.ndarray:
     """A row for each label of the items in `order` that have it, padded with -1."""
     sizes = np.bincount(labels, minlength=count)
     table = np.full((count, sizes.max()), -1)
