@@ -6,10 +6,14 @@ from scipy.sparse import linalg
 
 from gibbsdsl.errors import ModelError
 from gibbsdsl.finite.classes import Classes
+from gibbsdsl.finite.factoring import extent
+from gibbsdsl.finite.gth import Solver
 from gibbsdsl.finite.laws import is_reversible, leaving
-from gibbsdsl.finite.transitions import DENSE_STATES, Floats, Matrix, Transitions, dense, part
+from gibbsdsl.finite.transitions import DENSE_STATES, Floats, Matrix, Transitions, part
 
 _DENSE = 1000
+_LONG = 200
+"""Across a graph this long, Lanczos' method needs the inverse."""
 _UNRESOLVED = 1e-7
 """A gap under this has lost half its digits to the subtraction from 1."""
 
@@ -37,68 +41,89 @@ def gap(classes: Classes, law: Floats) -> float:
 
 def _class_gap(classes: Classes, label: int, law: Floats) -> float:
     whole, members = classes.transitions, classes.members(label)
-    moves = part(whole.moves, members, members)
+    moves, law = part(whole.moves, members, members), law[members]
     block = Transitions(moves, whole.leaves[members], whole.lands[:, members])
-    law, closed = law[members], bool(classes.closed[label])
-    symmetric = closed and not whole.hubs and is_reversible(classes)
-    if symmetric:
+    closed = bool(classes.closed[label])
+    reversible = closed and not whole.hubs and is_reversible(classes)
+    invertible = not whole.hubs and (not closed or law.min() > 1e-280)
+    if reversible:
         # A similar matrix, whose eigenvalues are well conditioned whatever the range of the law.
-        block, law = Transitions.of(moves**0.5 * moves.T**0.5), np.sqrt(law)
-    values = _outer_eigenvalues(block, law, symmetric)
-    if values is not None:
-        found = max(1 - float(abs(values).max()), 0.0)
-        slow = values[abs(values) > 1 - _UNRESOLVED]
-        if whole.hubs or not slow.size or (abs(abs(slow.real) - 1) > 2 * _UNRESOLVED).any():
-            return found
-    elif not symmetric:
-        raise ModelError(
-            f"The eigenvalues of this chain did not converge: it has over {DENSE_STATES:,} states, "
-            "mixes slowly and is not reversible. `distance(steps, start)` shows how fast it mixes."
-        )
-    if not closed:
-        return 1 / _largest(leaving(whole.rates, members), len(members))
-    law = law**2 if symmetric else law
-    found = _gap_at_one(moves, law)
-    if 2 * moves.diagonal().min() >= found or (values is not None and (slow.real > 0).all()):
+        symmetric = Transitions.of(moves**0.5 * moves.T**0.5)
+        is_long = block.size > _DENSE and extent(whole.graph)[1] > _LONG
+        if is_long and invertible:
+            return _reversible_gap(moves, law)
+        values = _outer_eigenvalues(symmetric, np.sqrt(law), np.sqrt(law))
+    else:
+        values = _outer_eigenvalues(block, law, None)
+    found = 0.0 if values is None else max(1 - float(abs(values).max()), 0.0)
+    if found > _UNRESOLVED:
         return found
-    # Eigenvalues near -1 are near 1 for the chain that also tracks the parity of the step.
-    moves = sparse.csr_array(moves)
-    return _gap_at_one(
-        sparse.block_array([[None, moves], [moves, None]]).tocsr(), np.tile(law, 2) / 2
-    )
+    if invertible and reversible:
+        return _reversible_gap(moves, law)
+    if invertible and not closed:
+        return 1 / _largest(leaving(whole.rates, members), len(members), False)
+    if values is None:
+        raise ModelError(
+            f"The eigenvalues of this chain of over {DENSE_STATES:,} states did not converge. "
+            "`distance(steps, start)` shows how fast it mixes."
+        )
+    near_one = abs(values[abs(values) >= 1 - _UNRESOLVED] - 1) <= 2 * _UNRESOLVED
+    return _gap_at_one(moves, law, False) if invertible and near_one.all() else found
 
 
-def _outer_eigenvalues(block: Transitions, law: Floats, symmetric: bool) -> Floats | None:
-    """Some eigenvalues, the largest among them, once that of the stationary law is taken out."""
-    right = law if symmetric else np.ones(block.size)
+def _outer_eigenvalues(block: Transitions, left: Floats, right: Floats | None) -> Floats | None:
+    """Some eigenvalues, the largest among them, once that with these vectors is taken out.
+
+    Only a symmetric matrix comes with its `right` vector. For the others that is all ones.
+    """
+    symmetric, right = right is not None, np.ones(block.size) if right is None else right
     if block.size > _DENSE:
         operator = linalg.LinearOperator(
-            block.moves.shape, lambda x: block.forward(x) - (x @ right) * law, dtype=float
+            block.moves.shape, lambda x: block.forward(x) - (x * right).sum() * left, dtype=float
         )
         start = np.random.default_rng(0).standard_normal(block.size)
         method, count = (linalg.eigsh, 1) if symmetric else (linalg.eigs, 6)
         try:
             return method(
-                operator, count, v0=start, ncv=40, maxiter=60, tol=1e-9, return_eigenvectors=False
+                operator, count, v0=start, ncv=40, maxiter=100, tol=1e-8, return_eigenvectors=False
             )
         except linalg.ArpackError:
-            if block.size > DENSE_STATES or symmetric:
+            if block.size > DENSE_STATES:
                 return None
-    deflated = dense(block.dense()) - np.outer(right, law)
+    deflated = block.dense() - np.outer(right, left)
     return np.linalg.eigvalsh(deflated) if symmetric else np.linalg.eigvals(deflated)
 
 
-def _gap_at_one(rates: Matrix, law: Floats) -> float:
+def _reversible_gap(moves: Matrix, law: Floats) -> float:
+    found = _gap_at_one(moves, law, True)
+    if 2 * moves.diagonal().min() >= found:
+        return found
+    # Eigenvalues near -1 are near 1 for the chain that also tracks the parity of the step.
+    moves = sparse.csr_array(moves)
+    doubled = sparse.block_array([[None, moves], [moves, None]], format="csr")
+    return _gap_at_one(doubled, np.tile(law, 2) / 2, True)
+
+
+def _gap_at_one(rates: Matrix, law: Floats, reversible: bool) -> float:
     """The distance from 1 to the next eigenvalue, by the inverse of I - P on centred functions."""
     free = np.delete(np.arange(len(law)), np.argmax(law))
-    solve = leaving(rates, free)
-    return 1 / _largest(lambda values: solve(values - law[free] @ values), len(free))
+    solve, root = leaving(rates, free), np.sqrt(law)[:, None]
+
+    def inverse(columns: Floats) -> Floats:
+        functions, values = columns / root, np.zeros(columns.shape)
+        values[free] = solve((functions - law @ functions)[free])
+        return (values - law @ values) * root
+
+    return 1 / _largest(inverse, len(law), reversible)
 
 
-def _largest(apply: "linalg.LinearOperator", size: int) -> float:
-    """The spectral radius of a function of columns."""
-    if size <= 50:
+def _largest(apply: Solver, size: int, symmetric: bool) -> float:
+    """The spectral radius of a linear function of columns."""
+    if size <= _DENSE:
         return float(abs(np.linalg.eigvals(apply(np.eye(size)))).max())
     operator = linalg.LinearOperator((size, size), lambda x: apply(x.reshape(-1, 1)), dtype=float)
-    start = np.random.default_rng(0).random(size)
-    return float(abs(linalg.eigs(operator, 1, v0=start, ncv=12, tol=1e-9)[0][0]))
+    start, method = (
+        np.random.default_rng(0).random(size),
+        linalg.eigsh if symmetric else linalg.eigs,
+    )
+    return float(abs(method(operator, 1, v0=start, ncv=12, tol=1e-6)[0][0]))

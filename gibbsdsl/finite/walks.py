@@ -1,4 +1,8 @@
-"""Simulated walks: each step inverts its row's distribution function by bisection."""
+"""Simulated walks: each step inverts its row's distribution function from a guide table.
+
+A row of d entries cuts the unit interval into d cells (Chen and Asau 1974). The guide gives the
+first entry that ends in each cell or later, and a short bisection finds the rest.
+"""
 
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -9,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from gibbsdsl.finite.transitions import Integers, Transitions
+from gibbsdsl.finite.transitions import Integers, Transitions, per_entry
 
 _TILE = 2**18
 """The steps of all walks in one call, which has one shape however long they are."""
@@ -22,6 +26,7 @@ class Rows(NamedTuple):
     starts: Array
     targets: Array
     sums: Array
+    guide: Array
 
 
 class Stepper:
@@ -36,14 +41,18 @@ class Stepper:
             entries = graph.indptr[rows, None] + np.arange(degrees[rows[0]])
             running = np.cumsum(graph.data[entries], axis=1)
             sums[entries] = running / running[:, -1:]
-        groups = np.split(degrees, [self.size] if transitions.hubs else [])
-        self.depths = tuple(int(group.max() - 1).bit_length() for group in groups)
+        lengths = per_entry(graph, degrees)
+        cells = np.minimum((sums * lengths).astype(lengths.dtype), lengths - 1)
+        crowds = np.bincount(per_entry(graph, graph.indptr[:-1]) + cells, minlength=graph.nnz)
+        guide = (np.cumsum(crowds) - crowds).astype(graph.indptr.dtype)
+        groups = np.split(crowds, [graph.indptr[self.size]] if transitions.hubs else [])
+        self.depths = tuple(int(group.max()).bit_length() for group in groups)
         with jax.enable_x64(True):
-            self.rows = Rows(*map(jnp.asarray, (graph.indptr, graph.indices, sums)))
+            self.rows = Rows(*jax.device_put((graph.indptr, graph.indices, sums, guide)))
 
     def walks(self, starts: Integers, steps: int, random: np.random.Generator) -> Integers:
         """A row for each start: the start, and the state after each step."""
-        paths = np.empty((len(starts), steps + 1), np.int64)
+        paths = np.empty((len(starts), steps + 1), self.rows.targets.dtype)
         paths[:, 0] = starts
         width = min(_WIDTH, 1 << (len(starts) - 1).bit_length())
         length = min(_TILE // width, max(64, 1 << (steps - 1).bit_length()))
@@ -89,11 +98,12 @@ def _next(rows: Rows, here: Array, uniform: Array, depth: int) -> Array:
     def read(table: Array, at: Array) -> Array:
         return table.at[at].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
-    at, last = read(rows.starts, here), read(rows.starts, here + 1) - 1
-
-    def halve(level: Array, at: Array) -> Array:
-        stride = jnp.left_shift(1, depth - 1 - level).astype(at.dtype)
-        passed = read(rows.sums, jnp.minimum(at + stride - 1, last)) <= uniform
-        return jnp.where(passed, at + stride, at)
-
-    return read(rows.targets, lax.fori_loop(0, depth, halve, at))
+    # Fused into one loop, each look-up would wait for the last one's cache miss: twice as slow.
+    apart = lax.optimization_barrier
+    first, end = apart((read(rows.starts, here), read(rows.starts, here + 1)))
+    cell = apart(jnp.minimum(first + (uniform * (end - first)).astype(first.dtype), end - 1))
+    at = apart(read(rows.guide, cell))
+    for level in reversed(range(depth)):
+        passed = read(rows.sums, jnp.minimum(at + (2**level - 1), end - 1)) <= uniform
+        at = apart(at + (passed.astype(at.dtype) << level))
+    return apart(read(rows.targets, at))

@@ -54,3 +54,9 @@ def path(size, up=0.5, absorbing=False):
         ups[0] = downs[-1] = 0
     moves = sparse.diags_array([ups, downs], offsets=[1, -1])
     return gd.MarkovChain(moves + sparse.diags_array(np.maximum(1 - moves.sum(axis=1), 0)))
+
+
+def drifting_grid(side):
+    """A walk that is pulled into one corner, so that its law spans hundreds of decades."""
+    line, down = path(side, 0.3).P, sparse.eye_array(side, k=-1)
+    return gd.MarkovChain.from_graph(sparse.kronsum(line, line) + 0.1 * sparse.kron(down, down))
