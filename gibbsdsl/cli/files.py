@@ -1,154 +1,173 @@
-"""Data files. A table that could be read in two ways is refused, with the line and the value."""
+"""The data of a command: its files, and the values of `--set`."""
 
 from __future__ import annotations
 
+import ast
 import csv
-import io
 import json
 import re
 import zipfile
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from gibbsdsl.errors import ModelError
+from gibbsdsl.cli.cells import Spelling, labels, numbers
+from gibbsdsl.cli.tables import read_table
+from gibbsdsl.cli.wanted import Wanted, refuse_repeats
+from gibbsdsl.errors import ModelError, suggestion
 
-_MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none", "."})
-_TRUTHS = {"true": True, "false": False}
-_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
-_TOTAL = re.compile(r"(grand |sub)?(totals?|sum|mean|average):?", re.IGNORECASE)
-Line = tuple[int, list[str]]
+_NUMERAL = re.compile(r"[-+.]*\d[-+.,\deE ]*")
 
 
-def read_data(path: Path, wanted: Collection[str], labels: Collection[str] = ()) -> dict[str, Any]:
-    """The arrays in a file. Columns among `wanted` hold numbers, unless they are `labels`."""
+def read_files(paths: Sequence[Path], wanted: Wanted, spelling: Spelling) -> dict[str, Any]:
+    """The arrays of all the files. One that several hold must be the same in each."""
+    data: dict[str, Any] = {}
+    sources: dict[str, Path] = {}
+    for path in paths:
+        for name, value in read_file(path, wanted, spelling).items():
+            if name in data:
+                _compare(name, data[name], value, f"{sources[name]} and {path}", wanted)
+            data[name], sources[name] = value, path
+    return data
+
+
+def _compare(name: str, first: Any, second: Any, files: str, wanted: Wanted) -> None:
+    a, b = (pd.Series(np.asarray(value, dtype=object).ravel()) for value in (first, second))
+    if len(a) == len(b) and ((a == b) | (a.isna() & b.isna())).all():
+        return
+    words = [[str(cell) for cell in cells] for cells in (a, b)]
+    if words[0] != words[1] and Counter(words[0]) == Counter(words[1]):
+        raise ModelError(
+            f"{files} have {name!r} in different orders, and rows are paired by position. Sort "
+            "both in the same way."
+        )
+    if name in wanted.names:
+        raise ModelError(f"{files} have different values for {name!r}. Keep it in one of them.")
+
+
+def read_file(path: Path, wanted: Wanted, spelling: Spelling) -> dict[str, Any]:
     suffix = path.suffix.lower()
+    if not path.is_file():
+        raise ModelError(f"There is no data file {path}.")
     try:
-        if suffix == ".npz":
-            with np.load(path) as arrays:
-                return dict(arrays)
-        if suffix == ".json":
-            return _json(json.loads(path.read_bytes(), object_pairs_hook=_without_repeats))
         if suffix in (".csv", ".tsv", ".txt"):
-            return _table(path.read_text(encoding="utf-8-sig"), wanted, labels)
-    except UnicodeDecodeError as error:
-        raise ModelError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from error
-    except (ValueError, csv.Error, zipfile.BadZipFile, EOFError) as error:
+            return read_table(path.read_text(spelling.encoding), wanted, spelling)
+        if suffix in (".json", ".jsonl", ".ndjson"):
+            content = _renamed(_json(path.read_text(spelling.encoding), suffix), wanted)
+            return {
+                name: _from_text(name, value, wanted, spelling) if name in wanted.names else value
+                for name, value in content.items()
+            }
+        if suffix == ".npz":
+            if not zipfile.is_zipfile(path):
+                raise ValueError("this is not an archive of arrays. Write it with numpy.savez.")
+            with np.load(path) as arrays:
+                return _renamed(arrays, wanted)
+        if suffix in (".parquet", ".pq"):
+            frame = pd.read_parquet(path, dtype_backend="numpy_nullable")
+            named = [name for name in frame.index.names if name not in (None, *frame.columns)]
+            return _renamed(frame.reset_index(named) if named else frame, wanted)
+    except UnicodeError as error:
+        raise ModelError(
+            f"{path} is not {spelling.encoding.removesuffix('-sig').upper()} text. Save it again "
+            "as UTF-8, or name its encoding, as in --encoding cp1252 or --encoding utf-16."
+        ) from error
+    except json.JSONDecodeError as error:
+        raise ModelError(
+            f"{path} is not JSON at line {error.lineno}, column {error.colno} "
+            f"({error.doc[error.pos : error.pos + 20] or 'the end'!r}): {error.msg}. JSON has "
+            "double quotes, no comments, and no comma after a last item."
+        ) from error
+    except (ValueError, LookupError, OSError, EOFError, csv.Error, zipfile.BadZipFile) as error:
         raise ModelError(f"{path}: {error}") from error
-    raise ModelError(f"{path} must be a .csv, .tsv, .json or .npz file.")
+    raise ModelError(f"{path} must be a .csv, .tsv, .json, .jsonl, .npz or .parquet file.")
 
 
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    for name, count in Counter(name for name, _ in pairs).items():
-        if count > 1:
-            raise ValueError(f"the name {name!r} appears {count} times. Keep one.")
-    return dict(pairs)
+def _renamed(content: Any, wanted: Wanted) -> dict[str, Any]:
+    keys = list(content.keys())
+    names = wanted.matched([str(key) for key in keys], exactly=wanted.optional)
+    return {name: content[key] for name, key in zip(names, keys, strict=True)}
 
 
-def _json(content: Any) -> dict[str, Any]:
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(content := dict(pairs)) < len(pairs):
+        refuse_repeats([name for name, _ in pairs])
+    return content
+
+
+def _json(text: str, suffix: str) -> dict[str, Any]:
+    """An object of arrays, from one, from records, or from what `DataFrame.to_json` writes."""
+    if suffix != ".json":
+        text = "[" + ",\n".join(filter(str.strip, text.split("\n"))) + "]"
+    content = json.loads(text, object_pairs_hook=_object)
+    if isinstance(content, dict) and content.keys() == {"schema", "data"}:
+        content = content["data"]
     if isinstance(content, list) and content and all(isinstance(row, dict) for row in content):
         names = dict.fromkeys(name for row in content for name in row)
         return {name: [row.get(name) for row in content] for name in names}
     if not isinstance(content, dict):
         raise ValueError("expected an object of named arrays, or a list of records.")
+    if content.keys() - {"index"} == {"columns", "data"} and isinstance(content["columns"], list):
+        return pd.DataFrame(content["data"], None, content["columns"], object).to_dict("list")
+    rows = {tuple(column) if isinstance(column, dict) else ("",) for column in content.values()}
+    if len(rows) == 1 and all(map(str.isdigit, *rows)):
+        return {name: list(column.values()) for name, column in content.items()}
     return content
 
 
-def _plain(name: str) -> str:
-    return re.sub(r"[\s_]+", "_", name.strip()).lower()
+def _from_text(name: str, value: Any, wanted: Wanted, spelling: Spelling) -> Any:
+    """A JSON value with its strings read as cells. A lone word is a setting, and stays."""
+    if isinstance(value, str) and not _NUMERAL.fullmatch(value):
+        return value
+    array = np.array(value, dtype=object)
+    flat = array.reshape(-1)
+    marks = spelling.missing or ()
+    text = [i for i, c in enumerate(flat) if isinstance(c, str) or (marks and str(c) in marks)]
+    if not text or (name in wanted.labels and not marks):
+        return value
+    cells = [str(flat[i]).strip() for i in text]
+
+    def place(position: int) -> str:
+        return f"item {text[position] + 1}"
+
+    if name in wanted.labels:
+        flat[text] = labels(name, cells, place, spelling)
+    else:
+        flat[text] = numbers(name, cells, place, spelling, ".")
+    return array.tolist()
 
 
-def _table(text: str, wanted: Collection[str], labels: Collection[str]) -> dict[str, Any]:
-    by_plain = {_plain(name): name for name in wanted}
-    delimiter, header, lines = max(
-        (_split(text, mark, by_plain) for mark in ",;\t|"),
-        key=lambda found: (sum(_plain(name) in by_plain for name in found[1]), len(found[1])),
-    )
-    names = [
-        name.strip() if name.strip() in wanted else by_plain.get(_plain(name), name.strip())
-        for name in header
-    ]
-    _without_repeats([(name, None) for name in names if name in wanted])
-    while lines and not any(lines[-1][1]):
-        lines.pop()
-    rows = []
-    for number, cells in lines:
-        if not any(cells) and len(names) == 1:
-            raise ValueError(
-                f"line {number} is empty. Write NA if a value is missing there, or remove the line."
+def read_settings(settings: Sequence[str], wanted: Wanted) -> dict[str, Any]:
+    """`name=value` pairs, each a number, a list, `true`, `false` or a word."""
+    values = {}
+    for setting in settings:
+        name, equals, text = (part.strip() for part in setting.partition("="))
+        if not (name and equals and text):
+            raise ModelError(f"--set takes name=value, as in --set eta=1.1, but got {setting!r}.")
+        if name not in wanted.names:
+            raise ModelError(
+                f"--set names {name!r}, which the model does not take from its data."
+                f"{suggestion(name, wanted.names)}"
             )
-        if any(cells):
-            if len(cells) < len(names) or any(cells[len(names) :]):
-                raise ValueError(
-                    f"line {number} has {len(cells)} fields, but the header has {len(names)}: "
-                    f"{delimiter.join(cells)!r}."
-                )
-            rows.append((number, cells))
-    if not rows:
-        raise ValueError("the table has no rows.")
-    for cell in filter(_TOTAL.fullmatch, rows[-1][1]):
-        raise ValueError(
-            f"line {rows[-1][0]} has {cell!r}, so it may be a summary and not data. Remove the "
-            "line, or rename that cell."
-        )
-    columns: dict[str, Any] = {}
-    for position, name in enumerate(names):
-        cells = [row[position] for _, row in rows]
-        numeric = name in wanted and name not in labels
-        columns[name] = (
-            _numbers(name, cells, [number for number, _ in rows], delimiter)
-            if numeric
-            else [cell or None for cell in cells]
-        )
-    return columns
-
-
-def _split(text: str, delimiter: str, wanted: Collection[str]) -> tuple[str, list[str], list[Line]]:
-    """The header (the early line that names most of what is wanted) and the lines after it."""
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-    lines = [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader] or [(1, [])]
-    scores = [
-        (sum(_plain(cell) in wanted for cell in cells), sum(map(bool, cells)))
-        for _, cells in lines[:20]
-    ]
-    first = scores.index(max(scores))
-    header = lines[first][1]
-    while header and not header[-1]:
-        header.pop()
-    return delimiter, header, lines[first + 1 :]
-
-
-def _numbers(name: str, cells: Sequence[str], lines: Sequence[int], delimiter: str) -> list[Any]:
-    marked = [
-        cell for cell in cells if cell.lower() not in _MISSING and ("," in cell or "." in cell)
-    ]
-    commas = any("," in cell for cell in marked)
-    # 1,234 is a thousand or so in some countries, and so is 1.234 where tables use semicolons.
-    if marked and (commas or delimiter == ";") and all(map(_GROUPED.fullmatch, marked)):
-        raise ValueError(
-            f"line {lines[cells.index(marked[0])]}: {marked[0]!r} in {name!r} could be a decimal "
-            "or have a thousands separator. Save the table with commas between fields, decimal "
-            "points and no such separators."
-        )
-    values: list[Any] = []
-    for line, cell in zip(lines, cells, strict=True):
-        word = cell.lower().replace("\N{MINUS SIGN}", "-")
-        try:
-            if word in _MISSING or word in _TRUTHS:
-                values.append(_TRUTHS.get(word))
-            elif commas and "." in word:
-                raise ValueError(word)
-            else:
-                values.append(
-                    int(word) if word.lstrip("+-").isdigit() else float(word.replace(",", "."))
-                )
-        except ValueError:
-            raise ValueError(
-                f"line {line}: {cell!r} in {name!r} is not a plain number. Write one decimal mark "
-                "throughout, and NA for a missing value; for a column of labels, pass --coords "
-                f"{name}."
-            ) from None
+        values[name] = _setting(name, text)
     return values
+
+
+def _setting(name: str, text: str) -> Any:
+    for parse in (json.loads, int, float, ast.literal_eval):
+        try:
+            value = parse(text)
+        except (ValueError, SyntaxError):
+            continue
+        if not isinstance(value, tuple) or text.startswith("("):  # 1,5 may be one and a half.
+            return value
+    if not re.fullmatch(r"[^\W\d][\w -]*", text):
+        raise ModelError(
+            f"--set cannot read {text!r} for {name!r}. Write a number with a decimal point, a "
+            "list such as [1, 2], true, false or a word."
+        )
+    return text

@@ -43,7 +43,7 @@ def arrange(
     rows, paths = _rows(list(widths), edges), []
     for a, b in edges:
         # An edge takes up a place in each row that it crosses, so that it passes behind no node.
-        bends = {(a, b, row): row for row in range(rows[a] + 1, rows[b])}
+        bends: dict[Hashable, int] = {(a, b, row): row for row in range(rows[a] + 1, rows[b])}
         rows |= bends
         paths.append([a, *bends, b])
     neighbours: dict[Hashable, list[Hashable]] = {node: [] for node in rows}

@@ -12,6 +12,7 @@ import xarray as xr
 
 import gibbsdsl as gd
 from gibbsdsl.model.data import Dataset, is_boolean, numeric
+from tests.harness import assert_mean
 
 model = gd.Model()
 model.variable(lambda soil: dist.Normal(soil, 100.0), name="level", dims="site")
@@ -98,3 +99,16 @@ def test_xarray_axes_go_by_name_and_its_coordinates_can_be_read():
     assert received(data, "y", of=table) == [[1, 3], [2, 4]]
     assert received(data, "time", of=table) == [5, 9]
     assert gd.simulate(table, data, draws=1).prior_predictive["time"].values.tolist() == [5, 9]
+
+
+def test_labels_reach_the_draws_and_the_predictions():
+    data = {
+        "site": pl.Series(["up", "down", "mid"], dtype=ENUM),
+        "y": xr.DataArray([1.0, 3.0, 2.0], {"plant": ["ash", "elm", "yew"]}),
+        "soil": xr.DataArray([3.0, 2.0, 1.0], {"site": ["down", "mid", "up"]}),
+    }
+    draws = gd.sample(model, data, seed=1)
+    assert_mean(draws.posterior["level"].sel(site=["up", "mid", "down"]), [1, 2, 3])
+    assert draws.observed_data["y"].sel(plant="elm") == 3
+    new = pd.DataFrame({"site": pd.Categorical(["down", "up"])})
+    assert_mean(gd.predict(model, draws, new, seed=1).posterior_predictive["y"], [3, 1])

@@ -186,6 +186,13 @@ def test_log_likelihood_gives_the_exact_leave_one_out_score(draws):
     exact = stats.norm.logpdf(Y, mean, np.sqrt(1 + z**2 / precision)).sum()
     assert az.loo(found).elpd == pytest.approx(exact, abs=0.1)
 
+    flat = build(level=dist.Normal(0.0, 1.0), y=lambda level: dist.Normal(level, 1.0))
+    rival = gd.log_likelihood(flat, sample(flat, {"y": Y}, draws=4000))
+    table = az.compare({"flat": rival, "line": found}, round_to="none")
+    assert list(table.index) == ["line", "flat"]
+    exact = stats.norm.logpdf(Y, (Y.sum() - Y) / 5, 1.2**0.5).sum()
+    assert table.loc["flat", "elpd"] == pytest.approx(exact, abs=0.15)
+
 
 def test_log_likelihood_of_held_out_data(draws):
     found = gd.log_likelihood(regression(), draws, {"x": [6.0, 8.0], "y": [0.5, 1.0]})
