@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 import time
+import warnings
 from collections.abc import Callable
 from typing import Any
 from unittest import mock
@@ -53,18 +54,17 @@ CASES: dict[str, Callable[[], tuple[gd.Model, Any, list[Any]]]] = {
 
 
 def _seconds(run: Callable[[int], Any]) -> float:
-    """The processor time of one sweep: the least of three runs, each of at least 0.2 s."""
+    """The processor time of one sweep, without what a call costs whatever its length."""
 
     def taken(sweeps: int) -> float:
         began = time.process_time()
         jax.block_until_ready(run(sweeps))
         return time.process_time() - began
 
-    sweeps = 1
-    taken(sweeps)
-    while taken(sweeps) < 0.2:
-        sweeps *= 2
-    return min(taken(sweeps) for _ in range(3)) / sweeps
+    sweeps, fixed = 8, min(taken(1) for _ in range(3))
+    while taken(sweeps) < max(0.3, 3 * fixed):
+        sweeps *= 4
+    return (min(taken(sweeps) for _ in range(2)) - fixed) / (sweeps - 1)
 
 
 def costs(name: str) -> tuple[float, float]:
@@ -80,12 +80,16 @@ def costs(name: str) -> tuple[float, float]:
             pairs = loops.Pairs(kernel, [], width, device)
         group = Experiment(pairs, [{}], 1, device, False)._group(0, 0)
         settings = loops.Settings(2**30, 2**30, np.inf)
-        plain = _seconds(lambda sweeps: pairs.lead(group, 0, sweeps, settings))
         coupled = _seconds(lambda sweeps: pairs.meet(group, 0, sweeps, settings, pairs.units))
-    return plain / width, coupled / width
+    # As many chains as `sample` needs to batch them just as widely.
+    chains = 1 if width == 1 else 8 * width
+    options = {"updates": updates, "chains": chains, "draws": 1, "warmup": 0, "keep": (), "seed": 1}
+    plain = _seconds(lambda sweeps: gd.sample(model, data, thin=sweeps, progress=False, **options))
+    return plain / chains, coupled / width
 
 
 if __name__ == "__main__":
+    warnings.simplefilter("ignore", gd.ConvergenceWarning)
     for name in sys.argv[1:] or CASES:
         plain, coupled = costs(name)
         print(

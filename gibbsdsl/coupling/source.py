@@ -9,16 +9,18 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from itertools import accumulate, pairwise
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
-from gibbsdsl.random.source import Source, invert, relative_weights, stride_chance
+from gibbsdsl.random.source import Source, count_true, invert, relative_weights, stride_chance
 from gibbsdsl.updates.base import per_site
 
 PAIR = "pair"
+_ROUNDING = 1e-13
 
 
 def _is_second() -> Array:
@@ -30,10 +32,22 @@ def _others(array: Array) -> Array:
     return jnp.where(_is_second(), first, second)
 
 
-def _shares(weights: Array | list[Array]) -> Any:
-    """Weights that sum to one. A site that has none gets zeros, and so passes no NaN on."""
-    total = sum(weights) if isinstance(weights, list) else weights.sum(0)
-    return jax.tree.map(lambda weight: jnp.where(weight > 0, weight / total, 0), weights)
+def _overlap(own: Array) -> Array:
+    # A site with no weights has NaN, which must not spread to the other chain.
+    return jnp.fmin(*lax.all_gather(own, PAIR))
+
+
+def _maximal(own: list[Array], chance: Array) -> Array:
+    """`chance` runs through the overlap min(p, q), and then through what each has left."""
+    overlap = list(map(_overlap, own))
+    weights = overlap + list(map(jnp.subtract, own, overlap))
+    if chance.dtype == np.uint32:
+        # One less than each running sum, of which the last are 2^32, fits in a word.
+        sums = accumulate(weights[1:-1], initial=weights[0] - 1)
+        index = count_true([partial < chance for partial in sums], chance.shape)
+    else:
+        index = invert(weights, chance)
+    return jnp.where(index < len(own), index, index - len(own))
 
 
 @dataclass(frozen=True)
@@ -46,30 +60,25 @@ class Coupled(Source):
         # For two values a shared uniform is already the maximal coupling.
         if len(logits) <= 2:
             return super().choose(logits)
-        return self._maximal(_shares(relative_weights(logits)))
+        weights, uniform = relative_weights(logits), self.uniform(logits[0].shape)
+        if isinstance(weights, list):
+            total = sum(weights)
+            return _maximal(*lax.optimization_barrier(([w / total for w in weights], uniform)))
+        own = weights * lax.optimization_barrier(1 / weights.sum(0))
+        overlap = _overlap(own)
+        shared, uniform = lax.optimization_barrier((overlap.sum(0), uniform))
+        meets = (uniform < shared) | (shared > 1 - _ROUNDING)
+        within = jnp.where(meets, uniform / shared, (uniform - shared) / (1 - shared))
+        weights = lax.optimization_barrier(jnp.where(meets, overlap, own - overlap))
+        return invert(weights, lax.optimization_barrier(jnp.minimum(within, 1 - _ROUNDING)))
 
     def choose_by_class(self, logits: list[Array], classes: Array, common: bool) -> Array:
         if len(logits) <= 2:
             return super().choose_by_class(logits, classes, common)
-        tables, classes = lax.optimization_barrier((_shares(relative_weights(logits)), classes))
-        rows = [table.at[classes] for table in tables]
-        return self._maximal(
-            [row.get(mode="promise_in_bounds", wrap_negative_indices=False) for row in rows]
-        )
-
-    def _maximal(self, own: Array | list[Array]) -> Array:
-        """One uniform runs through the overlap min(p, q), and then through what each has left."""
-        own, uniform = lax.optimization_barrier((own, self.uniform(own[0].shape)))
-        overlap = jax.tree.map(lambda share: jnp.minimum(*lax.all_gather(share, PAIR)), own)
-        rest = jax.tree.map(jnp.subtract, own, overlap)
-        if isinstance(own, list):
-            index = invert(overlap + rest, uniform)
-            return jnp.where(index < len(own), index, index - len(own))
-        shared, apart = overlap.sum(0), rest.sum(0)
-        point = uniform * (shared + apart)
-        meets = (point < shared) | (apart == 0)
-        within = jnp.where(meets, point / shared, (point - shared) / apart)
-        return invert(jnp.where(meets, overlap, rest), jnp.minimum(within, 1 - 2.0**-53))
+        rows, chance = lax.optimization_barrier(self._thresholds(logits, classes, common))
+        # In words, the whole is 2^32, which wraps to zero.
+        edges = [0, *rows, 0 if common else 1]
+        return _maximal([jnp.subtract(high, low) for low, high in pairwise(edges)], chance)
 
     def draw[T](self, run: Callable[[Source], T], log_ratio: Callable[[T, T], Array]) -> T:
         """Distant chains share their random numbers, which brings them close but not together.

@@ -167,6 +167,13 @@ class Source:
 
         `common` promises that every probability exceeds `COMMON`, so that 32 random bits will do.
         """
+        rows, chance = self._thresholds(logits, classes, common)
+        return count_true([row <= chance for row in rows], classes.shape)
+
+    def _thresholds(
+        self, logits: list[Array], classes: Array, common: bool
+    ) -> tuple[list[Array], Array]:
+        """Each element's running probabilities but the last, and a uniform on the same scale."""
         sums = list(accumulate(_listed_weights(logits)))
         thresholds = [partial / sums[-1] for partial in sums[:-1]]
         if common:
@@ -174,11 +181,11 @@ class Source:
         # Apart from the look-up, which cannot be vectorised, each of these can be.
         chance = self._words(classes.shape) if common else self.uniform(classes.shape)
         thresholds, classes, chance = lax.optimization_barrier((thresholds, classes, chance))
-        rows = (
+        rows = [
             t.at[classes].get(mode="promise_in_bounds", wrap_negative_indices=False)
             for t in thresholds
-        )
-        return _count([row <= chance for row in rows], classes.shape)
+        ]
+        return rows, chance
 
     def _words(self, shape: Sequence[int]) -> Array:
         """32 random bits for each element, from half as many hashes."""
@@ -221,13 +228,13 @@ def invert(weights: Array | list[Array], uniform: Array) -> Array:
     """The index at which the running sum of `weights` passes the share `uniform` of their total."""
     if isinstance(weights, list):
         sums = list(accumulate(weights))
-        return _count([partial <= uniform * sums[-1] for partial in sums[:-1]], uniform.shape)
+        return count_true([partial <= uniform * sums[-1] for partial in sums[:-1]], uniform.shape)
     # Rounding in a parallel sum must not give a forbidden value a sliver of probability.
     running = jnp.where(weights > 0, jnp.cumsum(weights, 0), 0)
     return jnp.argmax(running > uniform * running.max(0), 0).astype(np.int32)
 
 
-def _count(flags: list[Array], shape: Sequence[int]) -> Array:
+def count_true(flags: list[Array], shape: Sequence[int]) -> Array:
     return sum((flag.astype(np.int32) for flag in flags), jnp.zeros(shape, np.int32))
 
 

@@ -192,31 +192,25 @@ class _MultivariateNormal(Conjugate):
         def log_density(free: Array) -> Array:
             return conditional.log_density(coordinates.moved(conditional.current, free))
 
-        def walk(drawn: Array) -> Array:
-            size = len(shift)
+        def attempt(turn: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
+            size, own = len(shift), source[1][turn]
             lift = 1 + 4 * size * eps * jnp.eye(size).reshape(size, size, *[1] * len(shape))
-            noise = source[1].normal((_WALK_STEPS, *shift.shape)) * 2.38 / math.sqrt(size)
-            steps = jax.vmap(
-                lambda z: from_precision(precision * lift, jnp.zeros_like(shift), z)[0]
-            )(noise)
-
-            def attempt(turn: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
-                # Every other step is of any length, so that a distant start is left quickly.
-                reach = jnp.exp(turn % 2 * 16 * source[3][turn].uniform((*shape, 1)) ** 2)
-                candidate = carry[0] + reach * jnp.moveaxis(steps[turn], 0, -1)
-                density = log_density(candidate)
-                return select(
-                    source[2][turn].accept(density - carry[1]), (candidate, density), carry
-                )
-
-            start = coordinates.of(conditional.current)
-            walked, _ = lax.fori_loop(0, _WALK_STEPS, attempt, (start, log_density(start)))
-            return jnp.where(sound[..., None], drawn, walked)
+            noise = own[0].normal(shift.shape) * 2.38 / math.sqrt(size)
+            # Tied to the turn, so that XLA does not factorise before a loop that seldom runs.
+            lifted, noise = lax.optimization_barrier((precision * lift, noise))
+            step, _ = from_precision(lifted, jnp.zeros_like(shift), noise)
+            # Every other step is of any length, so that a distant start is left quickly.
+            reach = jnp.exp(turn % 2 * 16 * own[1].uniform((*shape, 1)) ** 2)
+            # The first turn only weighs the start.
+            candidate = carry[0] + jnp.where(turn > 0, reach * jnp.moveaxis(step, 0, -1), 0)
+            density = log_density(candidate)
+            return select(own[2].accept(density - carry[1]), (candidate, density), carry)
 
         # Under `vmap` a branch is always computed, whereas a loop of no turns is not.
-        _, free = lax.while_loop(
-            lambda carry: ~carry[0], lambda carry: (True, walk(carry[1])), (sound.all(), drawn)
-        )
+        turns = jnp.where(sound.all(), 0, 1 + _WALK_STEPS)
+        start = (coordinates.of(conditional.current), jnp.full(shape, -jnp.inf))
+        walked, _ = lax.fori_loop(0, turns, attempt, start)
+        free = jnp.where(sound[..., None], drawn, walked)
         return Move(coordinates.moved(conditional.current, free))
 
 
