@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import sys
 import time
-import warnings
 from collections.abc import Callable
 from typing import Any
 from unittest import mock
@@ -53,18 +52,20 @@ CASES: dict[str, Callable[[], tuple[gd.Model, Any, list[Any]]]] = {
 }
 
 
-def _seconds(run: Callable[[int], Any]) -> float:
-    """The processor time of one sweep, without what a call costs whatever its length."""
+def _seconds(*runs: Callable[[int], Any]) -> np.ndarray:
+    """For each of `runs`, the least processor time that a sweep took, with turns alternating."""
 
-    def taken(sweeps: int) -> float:
+    def taken(run: Callable[[int], Any], sweeps: int) -> float:
         began = time.process_time()
         jax.block_until_ready(run(sweeps))
         return time.process_time() - began
 
-    sweeps, fixed = 8, min(taken(1) for _ in range(3))
-    while taken(sweeps) < max(0.3, 3 * fixed):
-        sweeps *= 4
-    return (min(taken(sweeps) for _ in range(2)) - fixed) / (sweeps - 1)
+    sweeps = 2
+    for run in runs:
+        taken(run, sweeps)
+    while taken(runs[0], sweeps) < 0.02:
+        sweeps *= 2
+    return np.min([[taken(run, sweeps) for run in runs] for _ in range(15)], 0) / sweeps
 
 
 def costs(name: str) -> tuple[float, float]:
@@ -80,16 +81,14 @@ def costs(name: str) -> tuple[float, float]:
             pairs = loops.Pairs(kernel, [], width, device)
         group = Experiment(pairs, [{}], 1, device, False)._group(0, 0)
         settings = loops.Settings(2**30, 2**30, np.inf)
-        coupled = _seconds(lambda sweeps: pairs.meet(group, 0, sweeps, settings, pairs.units))
-    # As many chains as `sample` needs to batch them just as widely.
-    chains = 1 if width == 1 else 8 * width
-    options = {"updates": updates, "chains": chains, "draws": 1, "warmup": 0, "keep": (), "seed": 1}
-    plain = _seconds(lambda sweeps: gd.sample(model, data, thin=sweeps, progress=False, **options))
-    return plain / chains, coupled / width
+        plain, coupled = _seconds(
+            lambda sweeps: pairs.lead(group, 0, sweeps, settings),
+            lambda sweeps: pairs.meet(group, 0, sweeps, settings, pairs.units),
+        )
+    return plain / width, coupled / width
 
 
 if __name__ == "__main__":
-    warnings.simplefilter("ignore", gd.ConvergenceWarning)
     for name in sys.argv[1:] or CASES:
         plain, coupled = costs(name)
         print(

@@ -92,7 +92,8 @@ class Coupled(Source):
         own = lax.optimization_barrier(own)
         other = jax.tree.map(_others, own)
         swap = jnp.add(*lax.all_gather(log_ratio(other, own), PAIR))
-        takes = tries & lax.optimization_barrier(jnp.isfinite(swap) & self[2].accept(swap))
+        uniform = lax.optimization_barrier(self[2].uniform(swap.shape))
+        takes = tries & lax.optimization_barrier((swap < jnp.inf) & (uniform < jnp.exp(swap)))
         return jax.tree.map(lambda a, b: jnp.where(per_site(takes, a), a, b), other, own)
 
     def walk(

@@ -44,7 +44,7 @@ _WALK_STEPS = 16
 
 def _normal(source: Source, shape: Shape, natural: Natural) -> Array:
     precision = -2 * natural[SQUARE]
-    return natural.get(LINEAR, 0) / precision + source.normal(shape) * precision**-0.5
+    return natural.get(LINEAR, 0) / precision + source.normal(shape) * lax.rsqrt(precision)
 
 
 def _truncated_normal(space: Space) -> Callable[[Source, Shape, Natural], Array]:
