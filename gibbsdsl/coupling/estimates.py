@@ -34,8 +34,9 @@ class Estimates(Mapping[str, Estimate]):
         self, graph: Graph, moments: Mapping[str, Moments], pairs: int, level: float, seed: int
     ) -> None:
         self.pairs, self.level, self.seed = pairs, level, seed
+        names = [name for name in graph.values if name in moments]
         self.mean, squares = (
-            as_dataset(graph, {n: (n, np.asarray(own[i])) for n, own in moments.items()}, (), {})
+            as_dataset(graph, {n: (n, np.asarray(moments[n][i])) for n in names}, (), {})
             for i in range(2)
         )
         se = (squares / (pairs * (pairs - 1))) ** 0.5

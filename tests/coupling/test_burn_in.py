@@ -28,7 +28,7 @@ def potts(values, size):
 
 def thinned():
     model = build(n=dist.DiscreteUniform(1, 12), k=lambda n: dist.Binomial(n, 0.7))
-    model.conditional("k")(lambda n: dist.Binomial(n, 0.7))
+    model.conditional("k", name="own")(lambda n: dist.Binomial(n, 0.7))
     return model
 
 
@@ -150,10 +150,10 @@ def test_the_limits_cover_a_known_bound():
     truth = 0.75**steps / (1 - 0.75**lag)
     found = np.array(
         [
-            np.pad(bound_with_limits(rng.geometric(0.25, 1000), lag), [(0, 0), (0, 30)], "edge")
+            bound_with_limits(rng.geometric(0.25, 1000), lag).take(steps, 1, mode="clip")
             for _ in range(300)
         ]
-    )[..., steps]
+    )
     np.testing.assert_allclose(found[:, 0].mean(0), truth, rtol=0.15)
     assert (((found[:, 1] <= truth) & (truth <= found[:, 2])).mean(0) > 0.93).all()
 
@@ -162,7 +162,7 @@ def test_an_update_without_a_coupling_names_one_with():
     with pytest.raises(gd.ModelError, match=r"alpha \(slice.*updates=\[.*Metropolis\('alpha'\)"):
         gd.burn_in(pumps.model, pumps.example_data(), updates=[gd.Slice("alpha")])
     model = build(x=dist.Normal(0.0, 1.0))
-    model.proposal("x", symmetric=True)(lambda key, x: x + jax.random.normal(key))
+    model.proposal("x", name="own", symmetric=True)(lambda key, x: x + jax.random.normal(key))
     with pytest.raises(gd.ModelError, match=r"updates=\[gd.Gibbs\('x'\)\].*takes `key`"):
         gd.burn_in(model)
 

@@ -86,7 +86,11 @@ def test_any_law_keeps_its_own_draws(near):
     assert_moments(found[0], 2, 2)
     assert_moments(found[1], 3, 3)
     meets = (found[0] == found[1]).mean()
-    assert 0.55 < meets < 0.73 if near else meets == 0 and np.corrcoef(found.reshape(2, -1))[0, 1] > 0.9
+    assert (
+        0.55 < meets < 0.73
+        if near
+        else meets == 0 and np.corrcoef(found.reshape(2, -1))[0, 1] > 0.9
+    )
 
 
 def test_normals_of_different_scales():

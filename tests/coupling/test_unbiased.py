@@ -16,7 +16,7 @@ EYE = np.eye(2)
 
 
 def users(model, kind, name, function):
-    getattr(model, kind)(name)(function)
+    getattr(model, kind)(name, name="own")(function)
     return model
 
 
@@ -77,7 +77,10 @@ CASES = {
         "",
     ),
     "far from zero": lambda: (
-        build(a=dist.Normal(1e9, 1.0), b=lambda a: dist.MultivariateNormal(a + jnp.zeros(2), EYE + 0.3)),
+        build(
+            a=dist.Normal(1e9, 1.0),
+            b=lambda a: dist.MultivariateNormal(a + jnp.zeros(2), EYE + 0.3),
+        ),
         {"a": 1e9 + 5, "b": 1e9 + 5},
         {"a": 1e9, "b": 1e9},
         "",
@@ -154,7 +157,9 @@ def test_intervals_cover_the_pumps_means_at_their_rate(call):
         if call == "unbiased":
             table = gd.unbiased(pumps.model, pumps.example_data(), **options).summary()
         else:
-            table = gd.burn_in(pumps.model, pumps.example_data(), 0.1, **options).estimates.summary()
+            table = gd.burn_in(
+                pumps.model, pumps.example_data(), 0.1, **options
+            ).estimates.summary()
         covered.append((table["low"] <= truth) & (truth <= table["high"]))
     print("coverage", np.mean(covered), np.mean(covered, 0))
     assert abs(np.mean(covered) - 0.95) < 0.035
