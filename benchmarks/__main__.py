@@ -9,29 +9,41 @@ import subprocess
 import sys
 from collections.abc import Mapping
 from functools import cache
-from typing import Any
+from importlib.util import find_spec
+from typing import Any, NamedTuple
 
-from benchmarks.peers import blackjax_walk, numpy_gibbs, numpyro_pumps, thrml_ising
+from benchmarks.environments import COLD, JAX_PEER, ONE_THREAD, why_absent
 
-PEERS: dict[str, tuple[str, Mapping[str, str]]] = {
-    "ising_thrml": ("THRML float32", thrml_ising.ENVIRONMENT),
-    "walk_blackjax": ("BlackJAX", blackjax_walk.ENVIRONMENT),
-    "pumps_numpyro": ("NumPyro NUTS", numpyro_pumps.ENVIRONMENT),
+
+class Peer(NamedTuple):
+    label: str
+    environment: Mapping[str, str] = {}
+    package: str | None = None
+    """What it needs beyond this project's own dependencies."""
+
+
+PEERS = {
+    "ising_thrml": Peer("THRML float32", JAX_PEER, "thrml"),
+    "walk_blackjax": Peer("BlackJAX", JAX_PEER, "blackjax"),
+    "pumps_numpyro": Peer("NumPyro NUTS"),
+    "mixture_numpyro": Peer("NumPyro NUTS"),
+    "slopes_nutpie": Peer("nutpie", package="nutpie"),
+    "factors_smurff": Peer("smurff", package="smurff"),
     **dict.fromkeys(
         ["slopes_numpy", "mixture_numpy", "factors_numpy"],
-        ("NumPy by hand", numpy_gibbs.ENVIRONMENT),
+        Peer("NumPy by hand", ONE_THREAD),
     ),
 }
 _CHILD = (
     "import json, sys; from benchmarks import workloads; name, arguments = json.loads(sys.argv[1]);"
-    "print(json.dumps(getattr(workloads, name)(*arguments)))"
+    "print(json.dumps([getattr(workloads, name)(*arguments), workloads.peak_gigabytes()]))"
 )
 
 
 @cache
-def measure(name: str, *arguments: Any) -> Any:
-    """Run one contestant in a fresh process, with the settings that suit it."""
-    environment = {**os.environ, **(PEERS[name][1] if name in PEERS else {})}
+def measure(name: str, *arguments: Any) -> tuple[Any, float]:
+    """One contestant's figure and peak gigabytes, from a fresh process that suits it."""
+    environment = {**os.environ, **(PEERS[name].environment if name in PEERS else COLD)}
     command = [sys.executable, "-c", _CHILD, json.dumps([name, arguments])]
     done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
     if done.returncode:
@@ -39,9 +51,22 @@ def measure(name: str, *arguments: Any) -> Any:
     return json.loads(done.stdout.splitlines()[-1])
 
 
-def compare(label: str, unit: str, ours: tuple[Any, ...], peer: tuple[Any, ...]) -> None:
-    own, other = measure(*ours), measure(*peer)
-    print(f"{label:38}{own:8.4g} {unit:12}{PEERS[peer[0]][0]:14}{other:8.4g}{own / other:8.2f}x")
+def _why_skipped(package: str | None) -> str | None:
+    if package in ("nutpie", "smurff"):
+        return why_absent(package)
+    return "run with `uv run --group peers`" if package and not find_spec(package) else None
+
+
+def compare(label: str, unit: str, ours: tuple[Any, ...], peer: tuple[Any, ...] = ()) -> None:
+    own, peak = measure(*ours)
+    own = own[unit] if isinstance(own, dict) else own
+    row = f"{label:42}{own:8.4g} {unit:11}{peak:5.2f} GB  "
+    if peer and (reason := _why_skipped(PEERS[peer[0]].package)):
+        row += f"Skipping {PEERS[peer[0]].label}: {reason}"
+    elif peer:
+        other, _ = measure(*peer)
+        row += f"{PEERS[peer[0]].label:14}{other:8.4g}{own / other:8.2f}x"
+    print(row, flush=True)
 
 
 def ising() -> None:
@@ -61,26 +86,42 @@ def pumps() -> None:
     compare("pumps, float64", "k ESS/s", ("pumps_ess",), ("pumps_numpyro",))
 
 
-def conjugate() -> None:
-    compare("slopes", "k ESS/s", ("slopes",), ("slopes_numpy",))
+def slopes() -> None:
+    for peer in ("slopes_numpy", "slopes_nutpie"):
+        compare("slopes", "k ESS/s", ("slopes",), (peer,))
+
+
+def mixture() -> None:
     compare("mixture", "sweeps/s", ("mixture",), ("mixture_numpy",))
-    compare("factors", "sweeps/s", ("factors", False), ("factors_numpy",))
-    print(f"{'factors, heavy-tailed counts':38}{measure('factors', True):8.3g} sweeps/s")
+    compare("mixture, the peer's labels summed out", "k ESS/s", ("mixture",), ("mixture_numpyro",))
+
+
+def factors() -> None:
+    for peer in ("factors_numpy", "factors_smurff"):
+        compare("factors", "sweeps/s", ("factors", False), (peer,))
+    compare("factors, heavy-tailed counts", "sweeps/s", ("factors", True))
+
+
+def conjugate() -> None:
+    for table in (slopes, mixture, factors):
+        table()
 
 
 def start() -> None:
     for kind, size in [
         ("pumps", 0),
+        ("mixture", 10**6),
         *((k, n) for k in ("lattice", "graph") for n in (10**6, 10**7)),
     ]:
-        first, again, peak = measure("first_draw", kind, size)
+        (first, again), peak = measure("first_draw", kind, size)
         label = f"first draw, {kind}" + f" of {size:,}" * bool(size)
-        print(f"{label:38}{first:8.1f} s, {again:.1f} s again, peak {peak:.2f} GB")
+        print(f"{label:42}{first:8.1f} s, {again:.1f} s again, peak {peak:.2f} GB")
 
 
 if __name__ == "__main__":
-    tables = {table.__name__: table for table in (ising, walk, pumps, conjugate, start)}
+    everything = (ising, walk, pumps, conjugate, start)
+    tables = {table.__name__: table for table in (*everything, slopes, mixture, factors)}
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=f"any of {list(tables)}")
-    for chosen in parser.parse_args().workloads or tables:
+    for chosen in parser.parse_args().workloads or [table.__name__ for table in everything]:
         tables[chosen]()

@@ -12,7 +12,9 @@ import numpy as np
 
 import gibbsdsl as gd
 from benchmarks import conjugate_models as conjugate
-from benchmarks.peers import blackjax_walk, numpy_gibbs, numpyro_pumps, thrml_ising
+from benchmarks.mixing.contestants import CONTESTANTS
+from benchmarks.mixing.protocol import Task
+from benchmarks.peers import blackjax_walk, numpy_gibbs, smurff_factors
 from models import denoise, pumps
 
 CHAINS = 4
@@ -21,6 +23,8 @@ WALK_DIMENSION = 10
 WALK_STEPS = 2**23
 PUMPS_DRAWS = 200_000
 SLOPES_SWEEPS, MIXTURE_SWEEPS, FACTORS_SWEEPS = 30_000, 6000, 250
+SLOPES_NAMES, MIXTURE_NAMES = ["means", "precisions", "noise"], ["weights", "centres", "sharpness"]
+NUTS_SECONDS = 10
 
 
 def _best(run: Callable[[], Any]) -> tuple[float, Any]:
@@ -50,6 +54,8 @@ def ising(dtype: str, summarize: bool = False) -> float:
 
 
 def ising_thrml() -> float:
+    from benchmarks.peers import thrml_ising  # THRML may be absent.
+
     noisy = denoise.example_data()["noisy"]
     seconds, _ = _best(thrml_ising.prepare(noisy, 1.1, 0.8, CHAINS, ISING_SWEEPS))
     return CHAINS * ISING_SWEEPS * noisy.size / seconds / 1e9
@@ -82,14 +88,26 @@ def pumps_ess() -> float:
     return _least_ess(seconds, draws.posterior)
 
 
+def _by_nuts(peer: str, name: str, data: dict[str, Any], names: Sequence[str]) -> float:
+    """Thousands of effective draws a second, from a contestant of the mixing benchmark."""
+    contestant = CONTESTANTS[peer]
+    try:
+        result = contestant.measure(Task(name, data, tuple(names), NUTS_SECONDS), cap=600)
+    finally:
+        contestant.stop()
+    if isinstance(result, str):
+        raise RuntimeError(f"{peer} on {name}: {result}")
+    return result.rate / 1e3
+
+
 def pumps_numpyro() -> float:
     data = {name: np.array(column) for name, column in pumps.example_data().items()}
-    run = numpyro_pumps.prepare(data["hours"], data["failures"], CHAINS, 1000, PUMPS_DRAWS // 10)
-    return _least_ess(*_best(run))
+    data = {"t": data["hours"], "x": data["failures"]}
+    return _by_nuts("numpyro", "pumps", data, ["alpha", "beta"])
 
 
 def slopes() -> float:
-    names = ["means", "precisions", "noise"]
+    names = SLOPES_NAMES
     seconds, draws = _best(
         _sample(conjugate.slopes, conjugate.slopes_data(), draws=SLOPES_SWEEPS - 1000, keep=names)
     )
@@ -103,15 +121,24 @@ def slopes_numpy() -> float:
     return _least_ess(seconds, {"all": draws[:, 1000:]}, ["all"])
 
 
-def mixture() -> float:
-    options = {
-        "init": {"centres": conjugate.MIXTURE_CENTRES},
-        "keep": ["weights", "centres", "sharpness"],
-    }
-    run = _sample(
-        conjugate.mixture, conjugate.mixture_data(), draws=MIXTURE_SWEEPS - 1000, **options
+def slopes_nutpie() -> float:
+    return _by_nuts("nutpie", "slopes", conjugate.slopes_data(), SLOPES_NAMES)
+
+
+def mixture() -> dict[str, float]:
+    options = {"init": {"centres": conjugate.MIXTURE_CENTRES}, "keep": MIXTURE_NAMES}
+    seconds, draws = _best(
+        _sample(conjugate.mixture, conjugate.mixture_data(), draws=MIXTURE_SWEEPS - 1000, **options)
     )
-    return CHAINS * MIXTURE_SWEEPS / _best(run)[0]
+    return {
+        "sweeps/s": CHAINS * MIXTURE_SWEEPS / seconds,
+        "k ESS/s": _least_ess(seconds, draws.posterior, MIXTURE_NAMES),
+    }
+
+
+def mixture_numpyro() -> float:
+    data = conjugate.mixture_data() | {"centres": conjugate.MIXTURE_CENTRES}
+    return _by_nuts("numpyro", "mixture", data, MIXTURE_NAMES)
 
 
 def mixture_numpy() -> float:
@@ -129,13 +156,18 @@ def factors(heavy_tailed: bool) -> float:
     return CHAINS * FACTORS_SWEEPS / _best(run)[0]
 
 
+def _factors_data() -> dict[str, Any]:
+    return conjugate.factors_data() | {"rank": conjugate.RANK, "noise": conjugate.NOISE_PRECISION}
+
+
 def factors_numpy() -> float:
-    data = conjugate.factors_data() | {"rank": conjugate.RANK, "noise": conjugate.NOISE_PRECISION}
-    return (
-        CHAINS
-        * FACTORS_SWEEPS
-        / _best(numpy_gibbs.prepare(numpy_gibbs.factors, data, CHAINS, FACTORS_SWEEPS))[0]
-    )
+    run = numpy_gibbs.prepare(numpy_gibbs.factors, _factors_data(), CHAINS, FACTORS_SWEEPS)
+    return CHAINS * FACTORS_SWEEPS / _best(run)[0]
+
+
+def factors_smurff() -> float:
+    seconds = min(smurff_factors.seconds(_factors_data(), CHAINS, FACTORS_SWEEPS) for _ in range(2))
+    return CHAINS * FACTORS_SWEEPS / seconds
 
 
 def _spins_on_a_graph(edges: int) -> tuple[gd.Model, dict[str, Any]]:
@@ -151,14 +183,17 @@ def _lattice(sites: int) -> tuple[gd.Model, dict[str, Any]]:
     return denoise.model, {"noisy": np.random.default_rng(0).choice([-1, 1], (side, side))}
 
 
-def first_draw(kind: str, size: int = 0) -> tuple[float, float, float]:
-    """Seconds to the first draw, the same again with new data, and peak gigabytes."""
+def first_draw(kind: str, size: int = 0) -> list[float]:
+    """Seconds to the first draw, and the same again with new data."""
     if kind == "pumps":
         model, data = pumps.model, pumps.example_data()
         other = data | {"hours": [2 * hours for hours in data["hours"]]}
     elif kind == "lattice":
         model, data = _lattice(size)
         other = {"noisy": -data["noisy"]}
+    elif kind == "mixture":
+        model, data = conjugate.mixture, conjugate.mixture_data(size)
+        other = {"points": -data["points"]}
     else:
         model, data = _spins_on_a_graph(size)
         other = data
@@ -167,4 +202,8 @@ def first_draw(kind: str, size: int = 0) -> tuple[float, float, float]:
         began = time.perf_counter()
         _sample(model, given, draws=1, warmup=0)()
         times.append(time.perf_counter() - began)
-    return times[0], times[1], resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+    return times
+
+
+def peak_gigabytes() -> float:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6

@@ -7,9 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from . import XLA_FLAGS, compile_chains, fastest_generator, on_cpu
-
-ENVIRONMENT: dict[str, str] = {"XLA_FLAGS": XLA_FLAGS}
+from .devices import compile_chains, fastest_generator, on_cpu
 
 # On a CPU a lone chain's loop beats a batch, except for wide batches in float32.
 _WIDE_BATCH = 256
@@ -20,7 +18,7 @@ def prepare(dimension: int, chains: int, steps: int, dtype: str) -> Callable[[],
     if dtype not in ("float32", "float64"):
         raise ValueError(f"dtype must be 'float32' or 'float64', got {dtype!r}")
 
-    # Importing BlackJAX starts JAX's backend, after which ENVIRONMENT has no effect.
+    # Importing BlackJAX starts JAX's backend, which only a run should do.
     import blackjax
     from blackjax.mcmc.random_walk import RWState
 

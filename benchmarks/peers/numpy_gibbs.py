@@ -11,8 +11,6 @@ from typing import Any
 import numpy as np
 from scipy.stats import wishart
 
-# Chains already fill the cores.
-ENVIRONMENT: dict[str, str] = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
 Chain = Callable[[dict[str, Any], int, int], np.ndarray]
 
 

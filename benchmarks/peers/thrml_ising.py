@@ -8,9 +8,7 @@ import numpy as np
 from thrml import AbstractNode, Block, SamplingSchedule, SpinNode, sample_states
 from thrml.models import IsingEBM, IsingSamplingProgram
 
-from . import XLA_FLAGS, compile_chains, fastest_generator
-
-ENVIRONMENT: dict[str, str] = {"XLA_FLAGS": XLA_FLAGS}
+from .devices import compile_chains, fastest_generator
 
 
 def prepare(
