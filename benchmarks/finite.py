@@ -55,12 +55,10 @@ def stationary(per_row):
     )
     for solve in solvers.values():
         solve(random_matrix(50, per_row))
-    # PyDTMC takes many minutes at the larger size.
     for size in (500, 5000):
         matrix = random_matrix(size, per_row)
-        own = {name: solve for name, solve in solvers.items() if size == 500 or name != "pydtmc"}
         label = f"stationary, {size} states, {per_row or 'all'} a row"
-        show(label, {name: seconds(solve, matrix) for name, solve in own.items()})
+        show(label, {name: seconds(solve, matrix) for name, solve in solvers.items()})
 
 
 def walks(count=10_000, steps=1000):

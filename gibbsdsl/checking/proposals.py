@@ -124,7 +124,7 @@ class _Trial:
         sizes, changed = [], 0
         for before, after, ones in zip(moves.before, moves.after, self._ones, strict=True):
             steps = np.nan_to_num(abs(after - before), posinf=0)
-            steps[steps < 1e-9] = 0
+            steps *= _differ(before, after)
             times = (steps > 0).sum(0)
             usual = steps.sum() / times.sum() if times.any() else 1.0
             sizes.append(
@@ -194,8 +194,7 @@ def _weigh(
     groups = [(*key, state[0]) for key in product((state[1], None), (place, None))]
     before, after, centre = (np.concatenate(own, -1) for own in moves[:3])
     scale = np.concatenate([by_site(w, moves.counts.shape[1:]) for w in setting.widths], -1)
-    # A value that was left alone can still come back rounded.
-    changed = abs(after - before) > 1e-9 * (scale + abs(before))
+    changed = _differ(before, after) & (abs(after - before) > 1e-6 * scale)
     after, rows = np.where(changed, after, before), moves.counts & changed.any(-1)
     old, new = (((own - centre) / scale)[rows] for own in (before, after))
     few = slice(None, None, -(-old.shape[1] // _COLUMNS))
@@ -218,12 +217,17 @@ def _weigh(
 def _piles_up(moves: Moves, step: Step) -> str | None:
     """A continuous latent that many accepted moves take to the very same number."""
     for latent, before, after in zip(step.structure.block.latents, *moves[:2], strict=True):
-        changed = (abs(after - before) > 1e-9 * (1 + abs(before))) & moves.counts[..., None]
+        changed = _differ(before, after) & moves.counts[..., None]
         if not latent.space.discrete and changed.any():
             most = np.unique(after[changed], return_counts=True)[1].max()
             if most >= max(20, changed.sum() / 1000):
                 return latent.name
     return None
+
+
+def _differ(before: np.ndarray, after: np.ndarray) -> np.ndarray:
+    """A value that was left alone can still come back rounded."""
+    return abs(after - before) > 1e-11 + 1e-14 * abs(before)
 
 
 def _advice(update: UserProposal) -> str:

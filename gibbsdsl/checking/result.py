@@ -63,7 +63,8 @@ class Check:
         order = ["FAILED", "not verified", "passed"]
         lines = sorted(self.verdicts, key=lambda verdict: order.index(verdict.status))
         rate = f"False-alarm rate: at most {self.false_alarm:g} in all. Seed: {self.seed}."
-        return "\n".join([headline, *(f"- {line}" for line in lines), rate])
+        scope = "How fast the chains mix is not tested."
+        return "\n".join([headline, *(f"- {line}" for line in lines), f"{scope} {rate}"])
 
     def __bool__(self) -> bool:
         return self.ok

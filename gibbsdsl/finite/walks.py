@@ -52,25 +52,25 @@ class Stepper:
 
     def walks(self, starts: Integers, steps: int, random: np.random.Generator) -> Integers:
         """A row for each start: the start, and the state after each step."""
-        paths = np.empty((len(starts), steps + 1), self.rows.targets.dtype)
-        paths[:, 0] = starts
+        paths = np.empty((steps + 1, len(starts)), self.rows.targets.dtype)
+        paths[0] = starts
         width = min(_WIDTH, 1 << (len(starts) - 1).bit_length())
         length = min(_TILE // width, max(64, 1 << (steps - 1).bit_length()))
 
         def fill(first: int, stream: np.random.Generator) -> None:
-            group = paths[first : first + width]
+            group = paths[:, first : first + width]
             with jax.enable_x64(True):
-                here = jnp.asarray(np.resize(group[:, 0], width), self.rows.targets.dtype)
+                here = jnp.asarray(np.resize(group[0], width), self.rows.targets.dtype)
                 for done in range(0, steps, length):
                     uniforms = stream.random((length, len(self.depths), width))
                     here, tile = _walked(self.rows, here, uniforms, self.size, self.depths)
-                    window = group[:, 1 + done : 1 + done + length]
+                    window = group[1 + done : 1 + done + length]
                     window[:] = np.asarray(tile)[: len(window), : window.shape[1]]
 
         firsts = range(0, len(starts), width)
         with ThreadPoolExecutor(4) as pool:
             list(pool.map(fill, firsts, random.spawn(len(firsts))))
-        return paths
+        return paths.T
 
 
 def moved(rows: Rows, here: Array, uniforms: Array, size: int, depths: tuple[int, ...]) -> Array:
@@ -88,8 +88,7 @@ def _walked(
         here = moved(rows, here, uniforms, size, depths)
         return here, here
 
-    last, path = lax.scan(step, here, uniforms)
-    return last, path.T
+    return lax.scan(step, here, uniforms)
 
 
 def _next(rows: Rows, here: Array, uniform: Array, depth: int) -> Array:

@@ -82,11 +82,13 @@ def explain(step: Step, finding: Finding, drawn: bool = False) -> str | None:
             f"its draws are off by {finding.found:.1f} standard errors, where chance allows "
             f"{finding.expected:.1f}"
         )
+    advice = (
+        " A keyed draw needs fresh randomness for each element, and can round badly far in a "
+        "tail, where returning a distribution does not."
+    )
     return (
         f"The conditional {sampler.origin.name!r} is not the conditional of "
         f"{', '.join(map(repr, step.variables))} under the model's density: {evidence}. Check "
         "that it uses every term that reads the variable, covers its whole support, and has the "
-        "right parameters (rate or scale, sd or variance). A keyed draw needs fresh randomness "
-        "for each element, and can round badly far in a tail, where returning a distribution "
-        "does not."
+        f"right parameters (rate or scale, sd or variance).{'' if sampler.laws else advice}"
     )
