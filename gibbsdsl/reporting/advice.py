@@ -115,7 +115,8 @@ class Adviser:
             if count in f.survey.variable.shape or (count and f.survey.variable.discrete)
         ]
         if own:
-            kept = [f.name for f in own if not f.survey.variable.summarized]
+            # All of them, since a dispersed start of any could shuffle the labels again.
+            kept = [v.name for v in self.result.variables.values() if v.space and not v.summarized]
             yield Problem(
                 [f.name for f in own],
                 f"The chains find the same {count} components in different orders: {listed(own)}. "
