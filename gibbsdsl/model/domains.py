@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from numpyro.distributions import constraints
@@ -52,7 +53,14 @@ class Interval(Constrained):
 
     def __init__(self, low: Any, high: Any, shape: Any = ()) -> None:
         low, high = (-np.inf if low is None else low), (np.inf if high is None else high)
-        super().__init__(constraints.interval(jnp.asarray(low), jnp.asarray(high)), shape)
+        super().__init__(constraints.interval(_end(low), _end(high)), shape)
+
+
+def _end(value: Any) -> Any:
+    """Plain numbers stay in NumPy: outside a run, JAX would round them to float32."""
+    if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(value)):
+        return jnp.asarray(value)
+    return np.asarray(value, np.float64)
 
 
 class Simplex(Constrained):
