@@ -11,13 +11,14 @@ from typing import Any
 
 import jax
 import numpy as np
+import xarray as xr
 
 from gibbsdsl.api import Names, Updates, whole_number
 from gibbsdsl.coupling.advice import require_couplings
 from gibbsdsl.coupling.bound import BurnIn, fewest_pairs, not_met
 from gibbsdsl.coupling.estimates import Estimates
-from gibbsdsl.coupling.pairs import Pairs, Settings
-from gibbsdsl.coupling.running import Experiment, Meetings, pair_width, sweep_cost
+from gibbsdsl.coupling.pairs import Pairs
+from gibbsdsl.coupling.running import FOR_BOUND, FOR_ESTIMATES, Experiment, pair_width, sweep_cost
 from gibbsdsl.diagnostics.results import check_names
 from gibbsdsl.engine.inits import read_init
 from gibbsdsl.engine.programs import find_device
@@ -75,7 +76,7 @@ def burn_in(
     >>> burn_in(model, seed=1).sweeps
     1
     """
-    tv, seed = _fraction("tv", tv), _seed(seed)
+    tv, seed, limits = _fraction("tv", tv), _seed(seed), _limits(lag, max_sweeps, warmup)
     if pairs is not None and _count("pairs", pairs, 2, _MOST_PAIRS) < fewest_pairs(tv):
         raise ModelError(
             f"{pairs} pairs cannot show a distance as small as tv={tv:g}. Use at least "
@@ -90,8 +91,8 @@ def burn_in(
         kernel = _coupled_kernel(model, data, updates, scan, fix, coords)
         if pairs is None:
             pairs = max(math.ceil((20 if sweep_cost(kernel) <= _SMALL_SWEEP else 5) / tv), 100)
-        options = (init, keep, seed, device, progress)
-        found = _meetings(kernel, int(pairs), lag, (1, 2, 8), max_sweeps, warmup, *options)
+        experiment = _experiment(kernel, pairs, init, keep, seed, device, progress)
+        found = experiment.run(pairs, FOR_BOUND, *limits)
     times = np.array(found.times)
     if found.unmet:
         message = f"No burn-in is known: {not_met(times, found.unmet)}"
@@ -133,11 +134,11 @@ def unbiased(
     0.3
     """
     pairs, level = _count("pairs", pairs, 2, _MOST_PAIRS), _fraction("level", level)
-    seed = _seed(seed)
+    seed, limits = _seed(seed), _limits(lag, max_sweeps, warmup)
     with jax.enable_x64(True):
         kernel = _coupled_kernel(model, data, updates, scan, fix, coords)
-        options = (init, keep, seed, device, progress)
-        found = _meetings(kernel, pairs, lag, (2, 10, 200), max_sweeps, warmup, *options)
+        experiment = _experiment(kernel, pairs, init, keep, seed, device, progress)
+        found = experiment.run(pairs, FOR_ESTIMATES, *limits)
     if found.unmet:
         raise ModelError(
             f"There is no unbiased estimate: {not_met(np.array(found.times), found.unmet)}"
@@ -155,43 +156,27 @@ def _coupled_kernel(
     return Kernel(plan, scan)
 
 
-def _meetings(
-    kernel: Kernel,
-    count: int,
-    lag: int | None,
-    lengths: tuple[int, int, int],
-    most: int,
-    warmup: int,
-    init: Any,
-    keep: Names | None,
-    seed: int,
-    device: Any,
-    progress: bool,
-) -> Meetings:
-    """`lengths` gives the sweeps that estimates skip and the default lag, both as multiples of the
-    pilot's longest meeting time, and then the least default lag.
-    """
-    most, warmup = _count("max_sweeps", most, 1, _MOST_SWEEPS), whole_number("warmup", warmup, 0)
-    lag = None if lag is None else _count("lag", lag, 1, _MOST_SWEEPS)
-    starts = [init or {}] if isinstance(init, dict | None) else init
-    starts = [starts] if isinstance(starts, Mapping) and not hasattr(starts, "groups") else starts
-    if not isinstance(starts, Sequence) or not starts:
+def _limits(lag: Any, most: Any, warmup: Any) -> tuple[int | None, int, int]:
+    return (
+        None if lag is None else _count("lag", lag, 1, _MOST_SWEEPS),
+        _count("max_sweeps", most, 1, _MOST_SWEEPS),
+        _count("warmup", warmup, 0, _MOST_SWEEPS),
+    )
+
+
+def _experiment(
+    kernel: Kernel, count: int, init: Any, keep: Any, seed: int, device: Any, progress: bool
+) -> Experiment:
+    if isinstance(init, xr.DataTree) or not isinstance(init, Mapping | Sequence | None):
         raise ModelError(
             f"`init` must be a dict of values or a list of them, but got {type(init).__name__}."
         )
-    given, device = read_init(kernel.graph, starts, len(starts)), find_device(device)
+    chains = max(len(init), 1) if isinstance(init, Sequence) else 1
+    given, device = read_init(kernel.graph, init, chains), find_device(device)
     names = Selection(kernel.graph, keep, ()).kept
     check_names(kernel.graph, names)
     pairs = Pairs(kernel, names, pair_width(kernel, count, device.platform), device)
-    experiment = Experiment(pairs, given, seed, device, progress)
-    experiment.tune(warmup)
-    pilot = experiment.pilot(most)
-    if pilot.unmet:
-        return pilot
-    longest = max(pilot.times)
-    lag = experiment.whole(max(lengths[1] * longest, lengths[2]) if lag is None else lag)
-    settings = Settings(lag, min(lengths[0] * longest, lag // 2), pilot.settings.reach)
-    return experiment.run(count, settings, most)
+    return Experiment(pairs, given, seed, device, progress)
 
 
 def _described(init: Any) -> str:

@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -30,6 +30,17 @@ _PILOT_PAIRS = 32
 _REACHES = (np.inf, 4.0, 0.5)
 _WORK_PER_CALL = 2**24
 _TUNING, _PILOT, _MAIN = range(3)
+
+
+class Lengths(NamedTuple):
+    """How long pairs run. The first two are multiples of the pilot's longest meeting time."""
+
+    skipped: int
+    lag: int
+    least_lag: int
+
+
+FOR_BOUND, FOR_ESTIMATES = Lengths(1, 2, 8), Lengths(2, 10, 200)
 
 
 @dataclass
@@ -80,14 +91,27 @@ class Experiment:
             self._dispersed = Starter(kernel.graph, self._words(_TUNING), [{}], device, width)
         steps = kernel.scan.steps or kernel.colours
         self._pass = -(-kernel.colours // steps)
-        self.period = kernel.colours // math.gcd(steps, kernel.colours)
+        self._period = kernel.colours // math.gcd(steps, kernel.colours)
         """A lag that is a multiple of this leaves both chains at one point of their scan."""
         if isinstance(kernel.scan, RandomScan):
-            self.period = 1
+            self._period = 1
         self._chunk = max(
             _WORK_PER_CALL * kernel.colours // (sweep_cost(kernel) * width * steps), 1
         )
         self._tuning: Any = None
+
+    def run(
+        self, count: int, lengths: Lengths, lag: int | None, most: int, warmup: int
+    ) -> Meetings:
+        """The meetings of `count` pairs within `most` sweeps, or of a pilot that failed."""
+        self._tune(warmup)
+        pilot = self._pilot(most)
+        if pilot.unmet:
+            return pilot
+        longest = max(pilot.times)
+        lag = self._whole(lag or max(lengths.lag * longest, lengths.least_lag))
+        settings = Settings(lag, min(lengths.skipped * longest, lag // 2), pilot.settings.reach)
+        return self._run(_MAIN, count, settings, most)
 
     def _words(self, *address: int) -> np.ndarray:
         return np.random.SeedSequence(self._seed, spawn_key=address).generate_state(2)
@@ -123,7 +147,7 @@ class Experiment:
         """Stretches short enough that Ctrl-C is heard."""
         return ((i, min(i + self._chunk, sweeps)) for i in range(0, sweeps, self._chunk))
 
-    def tune(self, warmup: int) -> None:
+    def _tune(self, warmup: int) -> None:
         """Warm up one chain, whose tuning all will share, and measure how far its sweeps move."""
         pairs, group = self.pairs, self._group(_TUNING, 0)
         tuned = any(leaf.size for leaf in jax.tree.leaves(group.leader.tuning))
@@ -148,9 +172,9 @@ class Experiment:
                     total += np.stack([moves.sum(0), (moves > 0).sum(0)])
         pairs.units = jax.tree.map(lambda t: np.where(t[1], t[0], 1) / np.fmax(t[1], 1), totals)
 
-    def pilot(self, most: int) -> Meetings:
+    def _pilot(self, most: int) -> Meetings:
         """The best of the first couplings to join all their pairs, or else one that failed."""
-        lag, cap = self.whole(8), 64 * self._pass
+        lag, cap = self._whole(8), 64 * self._pass
         while True:
             reaches = _REACHES if self.pairs.continuous else _REACHES[:1]
             tried = [
@@ -162,11 +186,8 @@ class Experiment:
                 return best
             cap *= 4
 
-    def whole(self, lag: int) -> int:
-        return -(-lag // self.period) * self.period
-
-    def run(self, count: int, settings: Settings, most: int) -> Meetings:
-        return self._run(_MAIN, count, settings, most)
+    def _whole(self, lag: int) -> int:
+        return -(-lag // self._period) * self._period
 
     def _run(self, stage: int, count: int, settings: Settings, most: int) -> Meetings:
         pairs, found, stop = self.pairs, Meetings(settings), threading.Event()

@@ -53,7 +53,7 @@ FINITE = {
     "own proposal": lambda: (graph_walk.model, graph_walk.example_data(), {}),
     "wide walk": lambda: (build(k=dist.Binomial(60, 0.6)), None, {"updates": [gd.Metropolis("k")]}),
     "permutation": lambda: (
-        build(lambda p: jnp.asarray(COST)[np.arange(4), p], p=gd.Permutation(4)),
+        build(lambda p: 2 * jnp.asarray(COST)[np.arange(4), p], p=gd.Permutation(4)),
         None,
         {"updates": [gd.Metropolis("p")]},
     ),

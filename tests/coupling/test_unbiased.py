@@ -8,6 +8,7 @@ from numpyro.distributions import constraints
 from scipy import stats
 
 import gibbsdsl as gd
+from gibbsdsl.coupling import calls
 from models import pumps
 from tests.harness import LIMIT, build, reference
 
@@ -148,19 +149,29 @@ def test_results_are_labelled_and_a_constant_has_no_known_error():
 
 
 @slow
-@pytest.mark.parametrize("call", ["unbiased", "burn_in"])
-def test_intervals_cover_the_pumps_means_at_their_rate(call):
+def test_intervals_cover_the_pumps_means_at_their_rate(monkeypatch):
     truth = np.array([entry["mean"] for entry in reference("bugs/pumps/exact.json").values()])
-    runs, covered = 60, []
-    for seed in range(runs):
-        options = {"updates": [gd.Metropolis("alpha")], "pairs": 128, "seed": seed}
-        if call == "unbiased":
-            table = gd.unbiased(pumps.model, pumps.example_data(), **options).summary()
-        else:
-            table = gd.burn_in(
-                pumps.model, pumps.example_data(), 0.1, **options
-            ).estimates.summary()
-        covered.append((table["low"] <= truth) & (truth <= table["high"]))
-    print("coverage", np.mean(covered), np.mean(covered, 0))
-    assert abs(np.mean(covered) - 0.95) < 0.035
-    assert stats.binom.cdf(np.sum(covered, 0).min(), runs, 0.95) > 1e-4
+    # The loops are the same in every run, so they are traced once.
+    for name in ("_coupled_kernel", "Pairs"):
+        monkeypatch.setattr(calls, name, once(getattr(calls, name)))
+    runs, arguments = 100, (pumps.model, pumps.example_data())
+    options = {"updates": [gd.Metropolis("alpha")], "pairs": 64}
+    for estimate in (
+        lambda seed: gd.unbiased(*arguments, seed=seed, **options),
+        lambda seed: gd.burn_in(*arguments, tv=0.1, seed=seed, **options).estimates,
+    ):
+        tables = [estimate(seed).summary() for seed in range(runs)]
+        covered = [(table["low"] <= truth) & (truth <= table["high"]) for table in tables]
+        print("coverage", np.mean(covered), np.mean(covered, 0))
+        assert abs(np.mean(covered) - 0.95) < 0.025
+        assert stats.binom.cdf(np.sum(covered, 0).min(), runs, 0.95) > 1e-4
+
+
+def once(make):
+    made = []
+
+    def first(*arguments):
+        made[:] = made or [make(*arguments)]
+        return made[0]
+
+    return first
