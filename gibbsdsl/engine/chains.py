@@ -21,7 +21,9 @@ from gibbsdsl.updates.base import Clock
 STARTS, SWEEPS, REPAIR, CHECKS = range(4)
 """The branches of a chain's random source."""
 # XLA compiles a loop to a single kernel only while it touches under a megabyte.
-_BUFFER_BYTES = 2**19
+_BLOCK_BYTES = 2**19
+# A call costs as much as a thousand sweeps of a small model, so it fills several blocks.
+_BUFFER_BYTES = 2**22
 _DEVICE_BUFFER_BYTES = 2**28
 
 
@@ -71,8 +73,11 @@ def batched(function: Callable[..., Any], width: int) -> Callable[..., Any]:
     return alone
 
 
-def _put(turn: Array, buffer: Array, row: Array) -> Array:
-    return lax.dynamic_update_index_in_dim(buffer, row, turn, 0, allow_negative_indices=False)
+Carry = tuple[State, dict[str, Moments], Record]
+
+
+def _put(first: Array, buffer: Array, rows: Array) -> Array:
+    return lax.dynamic_update_slice_in_dim(buffer, rows, first, 1, allow_negative_indices=False)
 
 
 class Advance:
@@ -81,9 +86,12 @@ class Advance:
     def __init__(self, recorder: Recorder, width: int, device: Any) -> None:
         self.recorder, self.kernel, self.width = recorder, recorder.kernel, width
         row = width * sum(recorder.bytes_per_draw().values())
-        budget = _BUFFER_BYTES if row < 1024 else max(2**22, min(16 * row, 2**24))
-        budget = budget if device.platform == "cpu" else _DEVICE_BUFFER_BYTES
-        self.capacity = int(np.clip(budget // row, 1, 2**14))
+        on_cpu = device.platform == "cpu"
+        budget = max(_BUFFER_BYTES, min(16 * row, 2**24)) if on_cpu else _DEVICE_BUFFER_BYTES
+        self._block = _BLOCK_BYTES // row if on_cpu and row < _BLOCK_BYTES // 64 else None
+        """For short rows, how many draws the innermost buffers hold."""
+        self.capacity = int(np.clip(budget // row, 1, 2**17 if self._block else 2**14))
+        self.capacity -= self.capacity % (self._block or 1)
         latents = self.kernel.graph.latents
         values = {
             x.name: jax.ShapeDtypeStruct((width, *x.leaf.shape), x.leaf.dtype) for x in latents
@@ -92,7 +100,14 @@ class Advance:
             batched(self._begin, width), device, jax.ShapeDtypeStruct((width,), np.uint32), values
         )
         example = Leg(*[np.int32(0)] * len(Leg._fields))
-        self.run = Program(self._run, device, np.zeros(2, np.uint32), self.begin.results, example)
+        seed, group = np.zeros(2, np.uint32), self.begin.results
+        self._rows = jax.eval_shape(self._record, group.state, group.moments, 1.0)[1]
+        self.run = Program(self._run, device, seed, group, example, self.blank(), reuses_last=True)
+
+    def blank(self, draws: int | None = None, chains: int | None = None) -> Record:
+        """Room for draws; by default, the buffers that `run` fills."""
+        lead = chains or self.width, self.capacity if draws is None else draws
+        return jax.tree.map(lambda row: np.empty(lead + row.shape[1:], row.dtype), self._rows)
 
     def groups(
         self, starts: Sequence[Mapping[str, np.ndarray]], firsts: Sequence[int] | None = None
@@ -120,7 +135,10 @@ class Advance:
     def _begin(self, chain: Array, values: dict[str, Array]) -> Group:
         return Group(chain, self.kernel.initial(values), self.recorder.blank_moments())
 
-    def _run(self, seed: Array, group: Group, leg: Leg) -> tuple[Group, Record]:
+    def _record(self, state: State, moments: dict[str, Moments], count: Array) -> Any:
+        return batched(partial(self.recorder.record, count=count), self.width)(state, moments)
+
+    def _run(self, seed: Array, group: Group, leg: Leg, buffers: Record) -> tuple[Group, Record]:
         words = jax.vmap(seeded(Source.key_words, SWEEPS), (None, 0))(seed, group.chains)
 
         def sweep(number: Array, state: State) -> State:
@@ -128,25 +146,34 @@ class Advance:
             one = lambda words, state: self.kernel.sweep(state, Source(words)[number], clock)  # noqa: E731
             return batched(one, self.width)(words, state)
 
-        def record(state: State, moments: dict[str, Moments], count: Array) -> Any:
-            return batched(partial(self.recorder.record, count=count), self.width)(state, moments)
-
-        def draw(turn: Array, carry: tuple[State, dict[str, Moments], Record]) -> Any:
-            state, moments, buffers = carry
+        def draw(first: Array, place: Array, carry: Carry) -> Carry:
+            (state, moments, buffers), turn = carry, first + place
             end = leg.sweep + leg.first + turn * leg.thin
             state = lax.fori_loop(
                 jnp.where(turn == 0, leg.sweep, end - leg.thin), end, sweep, state
             )
-            moments, found = record(state, moments, (leg.summarised + turn + 1).astype(float))
+            moments, found = self._record(state, moments, (leg.summarised + turn + 1).astype(float))
             # A leg that ends between two draws must leave the acceptances for the second.
             read = (leg.draws > 0) | (end <= leg.warmup)
             state = state._replace(counts=[jnp.where(read, 0, own) for own in state.counts])
-            return state, moments, jax.tree.map(partial(_put, turn), buffers, found)
+            rows = jax.tree.map(lambda row: row[:, None], found)
+            return state, moments, jax.tree.map(partial(_put, place), buffers, rows)
 
-        rows = jax.eval_shape(record, group.state, group.moments, jnp.ones(()))[1]
-        buffers = jax.tree.map(lambda row: jnp.zeros((self.capacity, *row.shape), row.dtype), rows)
-        start = (group.state, group.moments, buffers)
+        def block(number: Array, carry: Carry) -> Carry:
+            (state, moments, buffers), first = carry, number * size
+            state, moments, found = lax.fori_loop(
+                zero,
+                jnp.minimum(turns - first, size),
+                partial(draw, first),
+                (state, moments, jax.tree.map(jnp.zeros_like, self.blank(size))),
+            )
+            return state, moments, jax.tree.map(partial(_put, first), buffers, found)
+
+        zero, turns, size = jnp.int32(0), jnp.maximum(leg.draws, 1), self._block or 1
         state, moments, buffers = lax.fori_loop(
-            jnp.int32(0), jnp.maximum(leg.draws, 1), draw, start
+            zero,
+            -(-turns // size),
+            block if self._block else partial(draw, zero),
+            (group.state, group.moments, buffers),
         )
         return Group(group.chains, state, moments), buffers

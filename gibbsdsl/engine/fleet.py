@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import product
 from typing import Any
 
 import jax
@@ -59,6 +60,8 @@ class Fleet:
         self._programs = [self.advance.run.on(device) for device in devices[: len(self._firsts)]]
         self._on_cpu = on_cpu
         self._groups: list[Group] = []
+        self._buffers: dict[tuple[int, Any], Record] = {}
+        """Each thread's buffers on each device, which one leg hands on to the next."""
 
     def threads(self, cores: int) -> int:
         """One for each device, or on a CPU for each core."""
@@ -96,17 +99,18 @@ class Fleet:
 
     def _work(self, share: range, legs: Legs, arrays: list[np.ndarray]) -> None:
         with jax.enable_x64(self._x64):
-            for position in share:
+            for position, (drawn, leg) in product(share, legs):
                 group, first = self._groups[position], self._firsts[position]
-                count = min(self.advance.width, self.chains - first)
                 run = self._programs[position % len(self._programs)]
-                for drawn, leg in legs:
-                    moved, buffers = run(self._seed, group, leg)
-                    if not leg.draws:
-                        group = jax.block_until_ready(moved)._replace(moments=group.moments)
-                        continue
-                    group = moved
-                    for array, buffer in zip(arrays, jax.tree.leaves(buffers), strict=True):
-                        rows = np.asarray(buffer)[: leg.draws, :count].swapaxes(0, 1)
-                        array[first : first + count, drawn : drawn + leg.draws] = rows
-                self._groups[position] = group
+                owner = share.start, run.device
+                buffers = self._buffers.pop(owner, None) or self.advance.blank()
+                moved, self._buffers[owner] = run(self._seed, group, leg, buffers)
+                if not leg.draws:
+                    moved = jax.block_until_ready(moved)._replace(moments=group.moments)
+                else:
+                    count = min(self.advance.width, self.chains - first)
+                    place = slice(first, first + count), slice(drawn, drawn + leg.draws)
+                    filled = jax.tree.leaves(self._buffers[owner])
+                    for array, buffer in zip(arrays, filled, strict=True):
+                        array[place] = np.asarray(buffer)[:count, : leg.draws]
+                self._groups[position] = moved

@@ -45,9 +45,15 @@ def find_device(device: Any) -> Any:
 
 
 class Program:
-    """`function` for arguments like `examples`, compiled in the background."""
+    """`function` for arguments like `examples`, compiled in the background.
 
-    def __init__(self, function: Callable[..., Any], device: Any, *examples: Any) -> None:
+    With `reuses_last`, a call takes over the memory of its last argument, for its results.
+    """
+
+    def __init__(
+        self, function: Callable[..., Any], device: Any, *examples: Any, reuses_last: bool = False
+    ) -> None:
+        self._donated = len(jax.tree.leaves(examples[-1])) if reuses_last else 0
         self._jaxpr, self.results = jax.make_jaxpr(function, return_shape=True)(*examples)
         self._structure, self._tree = structure(self._jaxpr), jax.tree.structure(self.results)
         self._compile(device)
@@ -62,7 +68,7 @@ class Program:
     def _compile(self, device: Any) -> None:
         jaxpr, self.device = self._jaxpr, device
         self._constants = jax.device_put(list(jaxpr.consts), device)
-        key = (device, jax.config.jax_enable_x64, self._structure)
+        key = (device, jax.config.jax_enable_x64, self._structure, self._donated)
         executable = _compiled.pop(key, None)
         if executable is None:
             sharding = make_single_device_sharding(device)
@@ -73,7 +79,8 @@ class Program:
             ]
             count = len(jaxpr.consts)
             flat = jax.jit(
-                lambda *arrays: jax.core.eval_jaxpr(jaxpr, arrays[:count], *arrays[count:])
+                lambda *arrays: jax.core.eval_jaxpr(jaxpr, arrays[:count], *arrays[count:]),
+                donate_argnums=tuple(range(len(shapes) - self._donated, len(shapes))),
             )
             compiler = ThreadPoolExecutor(1)
             executable = compiler.submit(

@@ -29,8 +29,7 @@ class Sink(Protocol):
 
 
 def blank_record(fleet: Fleet, draws: int) -> Record:
-    rows = fleet.advance.run.results[1]
-    return jax.tree.map(lambda r: np.empty((fleet.chains, draws, *r.shape[2:]), r.dtype), rows)
+    return fleet.advance.blank(draws, fleet.chains)
 
 
 def named(fleet: Fleet, record: Record, draws: slice) -> Record:

@@ -48,8 +48,17 @@ class Starter:
     def _attempts(self, jobs: list[tuple[int, Given, Spread]]) -> Iterator[Start]:
         for first in range(0, len(jobs), self._width):
             group = jobs[first : first + self._width]
-            arrays, tree = jax.tree.flatten(jax.device_get(self._start(*self._stacked(group))))
-            yield from (jax.tree.unflatten(tree, [a[i] for a in arrays]) for i in range(len(group)))
+            yield from _unstacked(self._start(*self._stacked(group)), len(group))
+
+    def _assessed(self, states: Sequence[Given]) -> Iterator[Start]:
+        def stacked(first: int) -> Given:
+            group = [states[min(first + i, len(states) - 1)] for i in range(self._width)]
+            return {name: np.stack([one[name] for one in group]) for name in states[0]}
+
+        function = batched(lambda own: assess(self.graph, own, {}), self._width)
+        program = Program(function, self.device, stacked(0))
+        for first in range(0, len(states), self._width):
+            yield from _unstacked(program(stacked(first)), min(self._width, len(states) - first))
 
     def probes(self, spreads: Sequence[Spread]) -> Iterator[Start]:
         """A state for each of `spreads`, which may be infeasible and ignores `init`."""
@@ -73,10 +82,8 @@ class Starter:
 
     def starts(self, earlier: Sequence[Given] | None = None) -> list[Given]:
         """Feasible stored values for each chain. `earlier` has those at which another run ended."""
-        found = self._attempts([(chain, given, Spread()) for chain, given in enumerate(self.given)])
-        if earlier:
-            assessed = Program(lambda own: assess(self.graph, own, {}), self.device, earlier[0])
-            found = (jax.device_get(assessed(values)) for values in earlier)
+        jobs = [(chain, given, Spread()) for chain, given in enumerate(self.given)]
+        found = self._assessed(earlier) if earlier else self._attempts(jobs)
         return [self._feasible(chain, start) for chain, start in enumerate(found)]
 
     def _feasible(self, chain: int, start: Start) -> Given:
@@ -103,6 +110,11 @@ class Starter:
                 "that the data lies in their supports."
             )
         return start.values
+
+
+def _unstacked(starts: Start, count: int) -> Iterator[Start]:
+    arrays, tree = jax.tree.flatten(jax.device_get(starts))
+    return (jax.tree.unflatten(tree, [a[i] for a in arrays]) for i in range(count))
 
 
 def _culprits(graph: Graph, flags: np.ndarray) -> str:

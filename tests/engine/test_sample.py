@@ -47,6 +47,13 @@ def test_a_seed_fixes_the_draws_whatever_the_threads_and_chunks(monkeypatch, cha
     assert len(np.unique(first.posterior["x"][:, -1])) == chains
 
 
+def test_draws_are_in_order_across_blocks_and_buffers():
+    model = build(x=dist.Normal(0.0, 1.0).expand([100]))
+    draws = run(model, draws=30_000, chains=1)["x"]
+    assert (draws[:, 6::7] == run(model, draws=30_000 // 7, thin=7, chains=1)["x"]).all()
+    assert len(np.unique(draws[..., 0])) == 30_000
+
+
 def test_a_fresh_seed_is_stored():
     first = sample(seed=None)
     assert first.attrs["seed"] != sample(seed=None).attrs["seed"]

@@ -272,13 +272,14 @@ def test_random_kills_change_no_draw(tmp_path, seed):
 
 
 @pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
 def test_memory_does_not_grow_with_the_draws(tmp_path):
     code = (
-        "import resource; model = build(x=dist.Normal(0.0, 1.0).expand([20_000]))\n"
+        "import re; model = build(x=dist.Normal(0.0, 1.0).expand([20_000]))\n"
         "for draws in 200, 2000:\n"
         "    found = gd.sample(model, draws=draws, warmup=0, store=f'{sys.argv[1]}/{draws}')\n"
         "    assert abs(float(found.posterior['x'][:, -1].std()) - 1) < 0.02\n"
-        "    print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)"
+        "    print(re.search(r'VmHWM:(.*)kB', Path('/proc/self/status').read_text())[1])"
     )
     with child(code, tmp_path) as process:
         short, long = map(int, process.communicate()[0].split())
