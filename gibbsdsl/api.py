@@ -134,7 +134,7 @@ def plan(
     >>> from gibbsdsl import Finite
     >>> model = Model()
     >>> model.declare(spin=Finite([-1, 1], shape=100))
-    >>> _ = model.logdensity(lambda spin: spin[1:] * spin[:-1], name="chain")
+    >>> _ = model.logdensity(lambda spin: 0.2 * spin[1:] * spin[:-1], name="chain")
     >>> plan(model)["spin"].exact, plan(model)["spin"].colours
     (True, 2)
     """

@@ -16,7 +16,6 @@ import jax
 import jaxlib
 import numpy as np
 from jax.experimental.serialize_executable import deserialize_and_load, serialize
-from platformdirs import user_cache_path
 
 from gibbsdsl.engine.files import write_atomically
 
@@ -26,7 +25,8 @@ _SUFFIX = ".program"
 
 def compile_or_load(lowered: Any, device: Any, options: dict[str, Any] | None) -> Any:
     """`lowered.compile(options)`. A cache that cannot be read or written is only a miss."""
-    folder = os.environ.get("GIBBSDSL_CACHE", str(user_cache_path("gibbsdsl")))
+    caches = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    folder = os.environ.get("GIBBSDSL_CACHE", os.path.join(caches, "gibbsdsl"))
     text = lowered.as_text() if folder else ""
     if not folder or "callback" in text:  # A Python callback lives only in this process.
         return lowered.compile(options)

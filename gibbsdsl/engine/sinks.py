@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Any, Protocol
 
 import jax
-import numpy as np
 
 from gibbsdsl.engine.fleet import Fleet
 from gibbsdsl.engine.progress import Progress
