@@ -1,8 +1,8 @@
 """Many tests at once that differences are as likely to be negative as positive.
 
 For independent d, each symmetric about zero, z = sum(d) / sqrt(sum(d^2)) exceeds t in size with
-probability at most 2 exp(-t^2 / 2), whatever their sizes (Hoeffding). A union bound joins the tests,
-so the false-alarm rate is a bound and no approximation.
+probability at most 2 exp(-t^2 / 2), whatever their sizes (Hoeffding). A union bound joins the
+tests, so the false-alarm rate is a bound and no approximation.
 """
 
 import math

@@ -55,16 +55,17 @@ class Classes:
         self.is_recurrent = self.closed[self.of_state]
 
     @cached_property
-    def _sorted(self) -> tuple[Integers, Integers]:
+    def by_class(self) -> tuple[Integers, Integers]:
+        """The nodes in the order of their classes, and where each class starts among them."""
         order = np.argsort(self.labels, kind="stable")
         return order, np.concatenate([[0], np.cumsum(np.bincount(self.labels))])
 
-    def nodes(self, label: int) -> Integers:
+    def nodes(self, label: int | np.integer) -> Integers:
         """The states and hubs of a class."""
-        order, starts = self._sorted
+        order, starts = self.by_class
         return order[starts[label] : starts[label + 1]]
 
-    def members(self, label: int) -> Integers:
+    def members(self, label: int | np.integer) -> Integers:
         return self.nodes(label)[: self.sizes[label]]
 
     @cached_property
@@ -82,7 +83,7 @@ class Classes:
         sources, targets = per_entry(graph, nodes), graph.indices
         lengths = np.where((sources < self.size) & (targets < self.size), 2.0, 1.0)
         timed = sparse.csr_array((lengths, targets, graph.indptr), shape=graph.shape)
-        order, starts = self._sorted
+        order, starts = self.by_class
         depth = csgraph.dijkstra(timed, indices=order[starts[self.recurrent]], min_only=True)
         depth[np.isinf(depth)] = 0
         strays = (depth[sources] + lengths - depth[targets]).astype(np.int64)

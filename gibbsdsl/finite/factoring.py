@@ -1,4 +1,4 @@
-"""Exact and approximate inverses of I - Q, for a sparse Q whose rows or columns sum to 1 at most."""
+"""Exact and approximate inverses of I - Q, for a sparse substochastic Q or its transpose."""
 
 import numpy as np
 from scipy import sparse

@@ -24,9 +24,9 @@ from gibbsdsl.finite.transitions import (
 def square(given: Any, labels: Any, what: str) -> tuple[Matrix, States]:
     """A copy of a square matrix of non-negative numbers, and its states."""
     if isinstance(given, pd.DataFrame) and set(given.index) == set(given.columns):
-        if labels is None or set(labels := plain(labels)) == set(given.index):
-            labels = given.index if labels is None else labels
-            given = given.loc[labels, labels]
+        labels = plain(given.index if labels is None else labels)
+        order = labels if set(labels) == set(given.index) else given.index
+        given = given.loc[order, order]
     try:
         matrix = tidy(given) if sparse.issparse(given) else np.array(given, float)
     except (TypeError, ValueError) as error:
@@ -34,7 +34,7 @@ def square(given: Any, labels: Any, what: str) -> tuple[Matrix, States]:
     if matrix.ndim != 2 or not 0 < matrix.shape[0] == matrix.shape[1]:
         raise ModelError(f"{what} must be square and not empty, but has shape {matrix.shape}.")
     states = States(matrix.shape[0], labels)
-    entries = matrix.data if sparse.issparse(matrix) else matrix
+    entries: Any = matrix.data if sparse.issparse(matrix) else matrix
     if entries.size and not (entries.min() >= 0 and entries.max() < np.inf):
         listed = sparse.coo_array(matrix)
         at = np.argmin(np.isfinite(listed.data) & (listed.data >= 0))
@@ -101,7 +101,9 @@ def adjacency(
 
 def edges(listed: Any, labels: Any, directed: bool) -> tuple[Matrix, States]:
     """The adjacency matrix of (source, target) or (source, target, weight) rows."""
-    if not hasattr(listed, "shape"):
+    if hasattr(listed, "shape"):
+        listed = listed if isinstance(listed, pd.DataFrame) else np.asarray(listed)
+    else:
         try:
             listed = [(*edge, 1) if len(edge) == 2 else tuple(edge) for edge in listed]
         except TypeError:
@@ -193,10 +195,10 @@ def _is_matrix(graph: Any) -> bool:
         return all(
             isinstance(row, list | np.ndarray) and len(row) == len(graph) for row in graph
         ) and (len(graph) > 0 and np.asarray(graph).dtype.kind in "biuf")
-    shape = getattr(graph, "shape", ())
-    return sparse.issparse(graph) or (
-        len(shape) == 2 and shape[0] == shape[1] and graph.dtype.kind in "biuf"
-    )
+    if sparse.issparse(graph):
+        return True
+    is_square = getattr(graph, "ndim", 0) == 2 and len(graph) == graph.shape[1]
+    return is_square and graph.dtype.kind in "biuf"
 
 
 def _coded(values: Any, labels: Any) -> tuple[Integers, States]:

@@ -19,9 +19,12 @@ def stationary_masses(classes: Classes) -> Floats:
         balanced = balanced_weights(_within(rates, nodes), classes.labels[nodes], 1e-12)
     weights[nodes] = 1.0 if balanced is None else balanced
     if balanced is None:
+        order, starts = classes.by_class
+        blocks = part(rates, order, order) if len(starts) > 2 else rates
         for label in classes.recurrent[classes.sizes[classes.recurrent] > 1]:
-            members = classes.nodes(label)
-            weights[members] = reduction.stationary(_within(rates, members))
+            own = slice(starts[label], starts[label + 1])
+            block = blocks[own, own] if len(starts) > 2 else rates
+            weights[order[own]] = reduction.stationary(block)
     weights = weights[: classes.size]
     totals = np.bincount(classes.of_state, weights)[classes.of_state]
     return np.divide(weights, totals, out=weights, where=classes.is_recurrent)

@@ -8,7 +8,7 @@ from scipy import sparse
 from gibbsdsl.errors import ModelError
 from gibbsdsl.finite.transitions import DENSE_STATES, Floats, Transitions
 
-_MOST_WORK = 10**11
+_MOST_WORK = 2 * 10**10
 """The most entries that a search for a mixing time visits, where it cannot square the matrix."""
 
 

@@ -1,5 +1,7 @@
 """The absolute spectral gap of an aperiodic chain with one stationary law."""
 
+from typing import Any
+
 import numpy as np
 from scipy import sparse
 from scipy.sparse import linalg
@@ -71,7 +73,7 @@ def _class_gap(classes: Classes, label: int, law: Floats) -> float:
     return _gap_at_one(moves, law, False) if invertible and near_one.all() else found
 
 
-def _outer_eigenvalues(block: Transitions, left: Floats, right: Floats | None) -> Floats | None:
+def _outer_eigenvalues(block: Transitions, left: Floats, right: Floats | None) -> Any:
     """Some eigenvalues, the largest among them, once that with these vectors is taken out.
 
     Only a symmetric matrix comes with its `right` vector. For the others that is all ones.

@@ -10,7 +10,7 @@ from gibbsdsl.finite.factoring import TwoLevel, extent, factored, shifted
 from gibbsdsl.finite.transitions import Floats, Matrix
 
 _THIN, _WIDEST = 300, 5000
-"""Widths of a graph: under which sparse LU is the fastest, and over which it takes too much room."""
+"""Widths of a graph: under which sparse LU is the fastest, and over which it is too large."""
 _LONG = 40
 """A graph longer than this needs a preconditioner."""
 _RESIDUAL = 2e-14

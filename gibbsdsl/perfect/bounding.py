@@ -72,7 +72,7 @@ class BoundingChain:
 
 
 def _prepared(links: Links) -> list[Links]:
-    """Links that depend only on whether two sites agree keep just a diagonal; others are centred."""
+    """Links that ask only whether two sites agree keep just a diagonal. Others are centred."""
     tables, (count, settings, values) = links.tables, links.tables.shape
     potts, groups = np.zeros(count, bool), []
     if settings == values > 2:

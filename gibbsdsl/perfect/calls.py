@@ -13,15 +13,16 @@ from jax import Array
 from tqdm.auto import tqdm
 
 from gibbsdsl.api import Names, whole_number
-from gibbsdsl.diagnostics.constants import constant_data
-from gibbsdsl.diagnostics.results import as_dataset, check_names
+from gibbsdsl.diagnostics.results import as_tree, check_names
 from gibbsdsl.engine.probing import checked_starts
 from gibbsdsl.engine.programs import Program, find_device
-from gibbsdsl.engine.recording import Selection
+from gibbsdsl.engine.recording import Record, Selection
+from gibbsdsl.engine.runner import Run
 from gibbsdsl.engine.starting import Starter
 from gibbsdsl.errors import ModelError
 from gibbsdsl.families.spaces import Finite
 from gibbsdsl.finite.chain import MarkovChain
+from gibbsdsl.ir.nodes import Tensor, placeholder
 from gibbsdsl.model.model import Model
 from gibbsdsl.perfect.factors import by_latent, tabulated
 from gibbsdsl.perfect.past import Coupling, Past, of_chain, of_model
@@ -30,7 +31,6 @@ from gibbsdsl.planning.pooling import pooled
 from gibbsdsl.random.source import seed_words
 from gibbsdsl.tracing.builder import trace
 from gibbsdsl.tracing.graph import Graph
-from gibbsdsl.version import VERSION
 
 MOST_STATES = 4096
 _MOST_SWEEPS = 2**16
@@ -91,15 +91,13 @@ def perfect_sample(
                 for kept, arrays in ((values, own), (statistics, more | {"sweeps": sweeps})):
                     _store(kept, arrays, number * past.width, shape)
                 bar.update(len(sweeps))
-    attrs = {
-        "inference_library": "gibbsdsl",
-        "inference_library_version": VERSION,
-        "model": subject.graph.name,
+    settings = {
         "seed": seed if seed < 2**63 else str(seed),
         "method": coupling.name,
         "max_sweeps": budget,
     }
-    return _tree(subject.graph, values, statistics, attrs)
+    run = Run(Record(values, statistics), [(0, {}), (0, {})], shape[1])
+    return as_tree(subject.graph, run, None, settings)
 
 
 class _Model:
@@ -146,7 +144,8 @@ class _Chain:
             )
         if len(chain.recurrent_classes) > 1:
             raise ModelError(f"The chain's stationary law is not unique: {chain.why_not_ergodic}.")
-        self.graph = Graph("MarkovChain")
+        number = Tensor(placeholder("position", (), int), ())
+        self.graph = Graph("MarkovChain", values={"state": number, "position": number})
         self.coupling = of_chain((chain if chain.is_aperiodic else chain.lazy()).stepper)
         self._labels = chain.labelled(np.arange(len(chain)))
         if self._labels.dtype == object:  # A file of draws holds only numbers and text.
@@ -161,19 +160,3 @@ def _store(kept: Arrays, arrays: Arrays, first: int, shape: tuple[int, int]) -> 
         if name not in kept:
             kept[name] = np.empty(shape + array.shape[1:], array.dtype)
         kept[name].reshape(shape[0] * shape[1], *array.shape[1:])[first:][: len(array)] = array
-
-
-def _tree(graph: Graph, values: Arrays, statistics: Arrays, attrs: dict[str, Any]) -> xr.DataTree:
-    by_draw = ("chain", "draw")
-    groups = {
-        "posterior": as_dataset(graph, {n: (n, a) for n, a in values.items()}, by_draw, attrs),
-        "sample_stats": as_dataset(
-            graph, {n: ("", a) for n, a in statistics.items()}, by_draw, attrs
-        ),
-    }
-    dims = {dim for own in graph.dims.values() for dim in own}
-    observed = {name: (name, a.copy()) for name, a in graph.observed.items() if name not in dims}
-    if observed:
-        groups["observed_data"] = as_dataset(graph, observed, (), {})
-    groups["constant_data"] = constant_data(graph, observed)
-    return xr.DataTree.from_dict({"/": xr.Dataset(attrs=attrs), **groups})

@@ -34,7 +34,7 @@ type Noise = Callable[[Array, tuple[int, ...]], Array]
 
 class Coupling(NamedTuple):
     run: Callable[[Noise, int, Array], tuple[Array, Array]]
-    """For so many draws, and from so many sweeps back: each one's state, and whether it is exact."""
+    """For so many draws, from so many sweeps back: each one's state, and whether it is exact."""
     cost: int
     """About how many numbers one sweep of one draw works on."""
     name: str

@@ -18,7 +18,6 @@ from gibbsdsl.sweep.checks.views import Finding, Named, View, stacked
 from gibbsdsl.tracing.graph import Graph
 from gibbsdsl.updates.user import UserConditional
 
-
 type Test = Callable[[Source, Named], Finding]
 
 MOST_COLOURS = 8
