@@ -65,11 +65,15 @@ class Job:
         """Everything that fixes the draws, in the order in which a difference is best explained."""
         options, kernel, digest = self.options, self.kernel, fingerprints.digest
         saved = options.earlier.saved.variables if options.earlier else {}
+        settings = [
+            {k: v for k, v in vars(step.kernel).items() if isinstance(v, int | float | str)}
+            for step in kernel.plan.steps
+        ]
         return {
             "dtype": str(jnp.result_type(float)),
             "data": fingerprints.of_data(kernel.graph),
             "model": fingerprints.of_model(self.selection.graph),
-            "plan": digest(continuation.updates_in_words(kernel, self._example.state)),
+            "plan": digest([continuation.updates_in_words(kernel, self._example.state), settings]),
             "scan": digest(kernel.scan),
             "`keep`": sorted(self.selection.kept),
             "`summarize`": sorted(self.selection.summarized),
