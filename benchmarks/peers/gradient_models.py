@@ -106,7 +106,7 @@ def dyes(m, y):
     m.observe(y, "Normal", mu[:, None], _precision(m, "within"))
 
 
-@_model()
+@_model(low_rank=True)
 def eyes(m, y, label):
     share = m.sample("share", "Beta", 1.0, 1.0, start=0.5)
     P = m.report("P", m.np.stack([share, 1 - share]))
@@ -144,7 +144,7 @@ def kidiq(m, kid_score, mom_iq):
     m.observe(kid_score, "Normal", beta[0] + beta[1] * mom_iq, sigma)
 
 
-@_model()
+@_model(low_rank=True)
 def gauss_mix(m, y):
     low, log_gap = m.sample("low", "Flat", start=-1.0), m.sample("log_gap", "Flat", start=0.7)
     mu = m.report("mu", m.np.stack([low, low + m.np.exp(log_gap)]))
@@ -169,7 +169,7 @@ def negative_binomial(m, X, y):
     m.factor(ways + y * logits - (y + shape) * m.np.log1p(m.np.exp(logits)))
 
 
-@_model(dense=[("beta",)], low_rank=True)
+@_model(dense=[("beta",)])
 def crossed(m, X, subject, item, y, subjects, items):
     # The intercept is the mean of the subjects' effects, which their many rows pin down.
     beta = m.sample("beta", "Normal", 0.0, 10.0, shape=(2,), start=0.0)
@@ -187,7 +187,7 @@ def local_level(m, y):
     m.observe(y, "Normal", level, sigma)
 
 
-@_model(dense=[("beta",)], low_rank=True)
+@_model(dense=[("beta",)])
 def car_poisson(m, X, expected, u, v, degree, y):
     tau, field = m.sample("tau", "Gamma", 1.0, 0.1), m.sample("field", "Flat", shape=y.shape)
     square = (degree * field**2).sum() - 2 * CAR_DEPENDENCE * (field[u] * field[v]).sum()

@@ -82,6 +82,10 @@ class Imported(Model):
         }
         rows = {len(old[n]): len(v) for n, v in new.items() if _has_rows(old.get(n), v)}
         absent = [n for n, v in old.items() if n not in new and is_array(v) and len(v) in rows]
+        for name in absent:
+            # A model may take None for a covariate to mean that its term is left out.
+            if name not in traced and not any(_holds(old[name], a) for a in own.data.values()):
+                raise ModelError(f"The new data has no {name!r}, whose rows it replaces. Pass it.")
         stand_ins = {
             name: np.resize(traced[name], (rows[len(old[name])], *old[name].shape[1:]))
             if name in traced
@@ -121,6 +125,12 @@ class Imported(Model):
 
 def _has_rows(old: Any, new: Any) -> bool:
     return is_array(old) and np.ndim(new) > 0
+
+
+def _holds(argument: Any, observed: np.ndarray) -> bool:
+    """Whether an argument is these observations, in the cells that both have."""
+    given = np.asarray(argument, float)
+    return given.shape == observed.shape and not np.nan_to_num(given - observed).any()
 
 
 def _warn_of_summaries(untraced: Collection[str], old: Any) -> None:

@@ -174,6 +174,15 @@ def test_predictions_take_new_arguments(fit):
     np.testing.assert_allclose(scored.log_likelihood["obs"], expected, rtol=1e-4)
 
 
+def test_a_covariate_that_numpy_reads_is_not_dropped_from_a_prediction(fit):
+    def model(x, offset, y):
+        mean = sample("slope", dist.Normal()) * x + (0 if offset is None else np.log(offset))
+        sample("obs", dist.Normal(mean), obs=y)
+
+    with pytest.raises(gd.ModelError, match="has no 'offset'"):
+        gd.predict(gd.from_numpyro(model, X, Y, Y), fit[1], {"x": [1.0]})
+
+
 @pytest.mark.slow
 def test_simulation_float32_and_added_declarations():
     model = gd.from_numpyro(line, X, Y)

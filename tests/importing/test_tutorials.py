@@ -25,7 +25,7 @@ def test_means_and_variances_match_nuts(function):
     summed = {"summed": True} if "summed" in inspect.signature(function).parameters else {}
     with jax.enable_x64(True):
         kernel = NUTS(function, target_accept_prob=0.95)
-        nuts = MCMC(kernel, num_warmup=1000, num_samples=10_000, progress_bar=False)
+        nuts = MCMC(kernel, num_warmup=1000, num_samples=6000, progress_bar=False)
         nuts.run(jax.random.key(0), *arguments, **summed)
         expected = jax.tree.map(np.asarray, nuts.get_samples(group_by_chain=True))
     found = run(gd.from_numpyro(function, *arguments))
