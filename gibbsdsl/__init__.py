@@ -15,7 +15,7 @@ from gibbsdsl.model.domains import (
     Simplex,
 )
 from gibbsdsl.model.model import Model
-from gibbsdsl.planning.requests import Gibbs, Metropolis, Slice
+from gibbsdsl.planning.requests import NUTS, Gibbs, Metropolis, Slice, Tempering
 from gibbsdsl.prediction.calls import log_likelihood, predict, simulate
 from gibbsdsl.sweep.scans import PermutedScan, RandomScan, SystematicScan
 from gibbsdsl.version import VERSION
@@ -60,6 +60,8 @@ __all__ = [
     "Real",
     "Simplex",
     "Slice",
+    "NUTS",
+    "Tempering",
     "SystematicScan",
     "compile",
     "log_likelihood",

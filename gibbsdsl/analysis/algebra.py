@@ -108,14 +108,14 @@ def _number(node: Node) -> float | None:
     return float(node.value.item()) if isinstance(node, Data) and node.size == 1 else None
 
 
-def coefficients(density: Node, leaves: Mapping[Node, Space]) -> dict[Statistic, Node]:
-    """The coefficient of each statistic but the constant, where `leaves` store one site.
+def coefficients(density: Node, leaves: Mapping[Node, Space], constant: bool = False) -> dict[Statistic, Node]:
+    """The coefficient of each statistic, and if asked the `constant`, where `leaves` store one site.
 
     For a vector, it has leading axes for the components, in front of the density's own.
     """
     algebra, found = _Algebra(leaves, density.dtype), dict[Statistic, Node]()
     for piece in algebra.expand(density):
-        if piece.statistic != ONE:
+        if constant or piece.statistic != ONE:
             if len(piece.components) > 2:
                 raise NoRule(density)
             part = algebra.summed(

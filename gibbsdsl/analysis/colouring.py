@@ -76,9 +76,17 @@ def colour(terms: Sequence[Term], sites: Shape, lattices: bool = True) -> Colour
         return _whole(sites)
     if widths.max() > max(1024, math.prod(sites) // 4):
         return one_at_a_time(sites)
+    return Listed(colour_sites(touches))
+
+
+def colour_sites(touches: sparse.csc_array) -> np.ndarray:
+    """A colour for each row, so that no column touches two rows of one colour."""
+    widths = np.diff(touches.indptr)
+    if widths.max() < 2:
+        return np.zeros(touches.shape[0], np.int32)
     touches = touches[:, widths > 1]
     colours = _two_colours(touches) if widths.max() == 2 else None
-    return Listed(_greedy(touches.tocsr()) if colours is None else colours)
+    return _greedy(touches.tocsr()) if colours is None else colours
 
 
 def _lattice(terms: Sequence[Term], sites: Shape) -> Lattice | None:

@@ -14,7 +14,7 @@ from gibbsdsl.analysis.terms import split
 from gibbsdsl.ir.build import apply
 from gibbsdsl.ir.nodes import Node, Where, walk
 from gibbsdsl.ir.stacking import stack_alike
-from gibbsdsl.tracing.graph import Graph, Law
+from gibbsdsl.tracing.graph import Graph, Latent, Law
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,3 +55,9 @@ def analyse(
     densities = [law.log_density.node for law in proposals]
     reads = find_terms(densities, [*block.leaves, *(law.point for law in proposals)], block.shape)
     return Structure(block, terms, colour([*terms, *reads], block.shape, lattices))
+
+
+def whole(graph: Graph, latents: tuple[Latent, ...]) -> Structure:
+    """`latents` as one site."""
+    block = Block(latents, 0)
+    return analyse(block, block_terms(graph, block))

@@ -8,7 +8,7 @@ from html import escape
 
 from gibbsdsl.analysis.structure import Structure
 from gibbsdsl.errors import suggestion
-from gibbsdsl.tracing.graph import Graph
+from gibbsdsl.tracing.graph import Graph, Latent
 from gibbsdsl.updates.base import Update
 
 _MOST_ROWS = 60
@@ -22,10 +22,18 @@ class Step:
     structure: Structure
     kernel: Update
     reason: str
+    carried: tuple[Latent, ...] = ()
+    """Those of the block that only move along with the rest, and also have a step of their own."""
+    then: Step | None = None
+    """The draw of a variable that this step integrates out, which must come next."""
+
+    @property
+    def moved(self) -> tuple[Latent, ...]:
+        return tuple(x for x in self.structure.block.latents if x not in self.carried)
 
     @property
     def variables(self) -> tuple[str, ...]:
-        return tuple(latent.name for latent in self.structure.block.latents)
+        return tuple(latent.name for latent in self.moved)
 
     @property
     def update(self) -> str:
@@ -51,7 +59,7 @@ class Step:
 
 
 class Plan(Mapping[str, Step]):
-    """Prints as a table. `plan[name]` is the first step that updates that variable."""
+    """Prints as a table. `plan[name]` is that variable's first exact step, or else its first."""
 
     def __init__(self, graph: Graph, steps: Sequence[Step]) -> None:
         self.graph, self.steps = graph, tuple(steps)
@@ -59,7 +67,8 @@ class Plan(Mapping[str, Step]):
     def __getitem__(self, name: str) -> Step:
         if name not in self.graph.by_name:
             raise KeyError(f"The plan updates no {name!r}.{suggestion(name, self)}")
-        return next(s for s in self.steps if self.graph.by_name[name] in s.structure.block.latents)
+        own = [step for step in self.steps if self.graph.by_name[name] in step.moved]
+        return max(own, key=lambda step: step.exact)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.graph.by_name)
@@ -71,10 +80,10 @@ class Plan(Mapping[str, Step]):
         terms: Table = [("term", "form", "shape", "reads")]
         for factor in self.graph.factors:
             reads = sorted(leaf.name for leaf in factor.terms.node.inputs)  # type: ignore[attr-defined]
-            terms.append((factor.origin.name, factor.form, str(factor.terms.shape), _listed(reads)))
+            terms.append((factor.origin.name, factor.form, str(factor.terms.shape), listed(reads)))
         steps: Table = [("variable", "update", "sites", "colours", "reason")]
         steps += [
-            (_listed(s.variables), s.update, str(s.sites), str(s.colours), s.reason)
+            (listed(s.variables), s.update, str(s.sites), str(s.colours), s.reason)
             for s in self.steps
         ]
         return [_shortened(terms), _shortened(steps)]
@@ -103,7 +112,7 @@ class Plan(Mapping[str, Step]):
         return f"<p><b>Plan for {escape(self.graph.name)}</b></p>" + "".join(tables)
 
 
-def _listed(names: Sequence[str]) -> str:
+def listed(names: Sequence[str]) -> str:
     return ", ".join(names if len(names) <= 8 else [*names[:6], f"and {len(names) - 6} more"])
 
 

@@ -16,7 +16,15 @@ from gibbsdsl.families.spaces import Continuous, Finite
 from gibbsdsl.planning.conjugacy import derive
 from gibbsdsl.planning.plan import Plan, Step
 from gibbsdsl.planning.pooling import pooled
-from gibbsdsl.planning.requests import Gibbs, Metropolis, Request, Sites, Slice
+from contextlib import suppress
+from gibbsdsl.analysis.factors import TooWide
+from gibbsdsl.planning import discrete, fields
+from gibbsdsl.planning.collapsing import indicator_steps
+from gibbsdsl.planning.defaults import default_steps, plain_steps
+from gibbsdsl.planning.gradients import why_no_gradient
+from gibbsdsl.planning.tempering import tempered_step
+from gibbsdsl.updates.nuts import NoUTurn
+from gibbsdsl.planning.requests import NUTS, Gibbs, Metropolis, Request, Sites, Slice, Tempering
 from gibbsdsl.planning.ties import tied_groups
 from gibbsdsl.tracing.graph import Graph, Latent, Law, UserSampler
 from gibbsdsl.updates.base import Update
@@ -25,10 +33,8 @@ from gibbsdsl.updates.metropolis import RandomWalk
 from gibbsdsl.updates.slice import SliceSampling
 from gibbsdsl.updates.user import UserConditional, UserProposal
 
-_ALWAYS_ENUMERATED = 256
-_ENUMERATION_BUDGET = 2**20
 _MOST_STATES = 2**20
-_LARGEST_JOINT = 128
+_MOST_ENUMERATED = 4096
 
 
 def make_plan(
@@ -43,10 +49,14 @@ def make_plan(
     own = [s for s in graph.samplers if not _covered(asked).issuperset(s.latents)]
     rest = [step for sampler in own for step in planner.users(sampler, None)]
     covered = _covered(asked + rest)
-    rest += planner.defaults([latent for latent in graph.latents if latent not in covered])
+    rest += default_steps(graph, [x for x in graph.latents if x not in covered], rest)
     order = {latent: position for position, latent in enumerate(graph.latents)}
-    rest.sort(key=lambda step: order[step.structure.block.latents[0]])
-    return Plan(graph, planner.with_one_layout(asked + rest))
+
+    def place(step: Step) -> tuple[int, bool]:
+        """A collapsed move comes just before the draw that must follow it."""
+        return max(order[x] for x in (step.then or step).moved), step.then is None
+
+    return Plan(graph, planner.with_one_layout(asked + sorted(rest, key=place)))
 
 
 def _covered(steps: Sequence[Step]) -> set[Latent]:
@@ -67,50 +77,6 @@ class _Planner:
         return analyse(
             block, block_terms(self.graph, block), sites == "single", proposals, lattices
         )
-
-    def defaults(self, latents: Sequence[Latent]) -> list[Step]:
-        structures = {x: self.structure(Block((x,), x.element_rank)) for x in latents}
-        for latent, structure in structures.items():
-            if not structure.terms and latent.space.unbounded:
-                raise ModelError(
-                    f"No term reads {latent.name!r}, whose domain is unbounded, so it has no "
-                    "distribution. Give it a prior, or remove it."
-                )
-        steps = []
-        for group in tied_groups(structures):
-            reason = "few states, tied so strongly that one at a time could stick"
-            steps.append(Step(self.structure(Block(group, 0)), Enumeration(), reason))
-            for latent in group:
-                del structures[latent]
-        for latent, structure in structures.items():
-            step = (
-                self._continuous(structure)
-                if isinstance(latent.space, Continuous)
-                else _default(latent, structure)
-            )
-            unused = [
-                own
-                for name, own in self.graph.unused_samplers.items()
-                if self.graph.by_name.get(name) is latent
-            ]
-            note = (
-                f"; {unused[0]} describes values that are known, and is not used" if unused else ""
-            )
-            steps.append(replace(step, reason=step.reason + note))
-        return steps
-
-    def _continuous(self, structure: Structure) -> Step:
-        block = structure.block
-        if 1 < structure.colouring.count == block.size and block.leaves[0].size <= _LARGEST_JOINT:
-            joint = self.structure(Block(block.latents, 0))
-            if isinstance(derived := derive(self.graph, joint), Update):
-                return Step(
-                    joint, derived, "derived by algebra; every element is tied to every other"
-                )
-        derived = derive(self.graph, structure)
-        if isinstance(derived, Update):
-            return Step(structure, derived, "derived by algebra")
-        return Step(structure, SliceSampling(), f"not conjugate: {derived}")
 
     def users(self, sampler: UserSampler, sites: Sites | None) -> list[Step]:
         origin, whole = sampler.origin, Block(sampler.latents, 0)
@@ -147,7 +113,9 @@ class _Planner:
         return [Step(self.structure(whole), update, reason + note)]
 
     def requested(self, request: Request) -> list[Step]:
-        if not isinstance(request, Gibbs | Metropolis | Slice):
+        if isinstance(request, Tempering):
+            return [tempered_step(self.graph, plain_steps, "as asked", request.rungs)]
+        if not isinstance(request, Gibbs | Metropolis | Slice | NUTS):
             raise ModelError(
                 '`updates` takes items such as gd.Gibbs("x") or gd.Slice("x"), but got '
                 f"{request!r}."
@@ -171,32 +139,50 @@ class _Planner:
         if isinstance(request, Metropolis):
             return [Step(structure, RandomWalk(), "as asked")]
         others = [x.name for x in latents if not isinstance(x.space, Continuous)]
+        if isinstance(request, Gibbs):
+            return [self._exact(request, structure)]
+        if others:
+            raise ModelError(
+                f"{request} is not possible: {others[0]!r} is not continuous. Use gd.Metropolis."
+            )
         if isinstance(request, Slice):
-            if others:
-                raise ModelError(
-                    f"{request} is not possible: {others[0]!r} is not continuous. Use "
-                    "gd.Metropolis."
-                )
             return [Step(structure, SliceSampling(), "as asked")]
-        if not all(isinstance(x.space, Finite) for x in latents):
+        if problem := why_no_gradient(structure):
+            raise ModelError(f"{request} needs a gradient, but: {problem} Use gd.Slice.")
+        return [Step(structure, NoUTurn(), "as asked")]
+
+    def _exact(self, request: Request, structure: Structure) -> Step:
+        block = structure.block
+        if not all(isinstance(x.space, Finite) for x in block.latents):
+            large = not block.rank and block.site_size > fields.LARGEST_DENSE
+            if large and (step := fields.exact_draw(self.graph, block.latents, "as asked")):
+                return step
             derived = derive(self.graph, structure)
-            if isinstance(derived, Update):
-                return [Step(structure, derived, "as asked; derived by algebra")]
+            if not isinstance(derived, str):
+                return Step(structure, derived, "as asked; derived by algebra")
+            if len(block.latents) == 2 and request.sites in (None, "colours"):
+                for step in indicator_steps(self.graph, block.latents):
+                    return step
             raise ModelError(
                 f"{request} is not possible: it is not finite, the model gives no conditional for "
                 f"it, and {derived}. Use gd.Metropolis, or leave the choice to the plan."
             )
-        if log_states(structure.block) > math.log(_MOST_STATES):
+        if not block.rank and log_states(block) > math.log(_MOST_ENUMERATED):
+            with suppress(TooWide):
+                return discrete.exact_draw(self.graph, block.latents, "as asked")
+        if log_states(block) > math.log(_MOST_STATES):
             raise ModelError(
-                f"{request} would enumerate about "
-                f"10^{log_states(structure.block) / math.log(10):.0f} values at once, and the "
-                f"limit is {_MOST_STATES:,}. Give each variable its own update with "
-                'sites="colours", or use gd.Metropolis.'
+                f"{request} would enumerate about 10^{log_states(block) / math.log(10):.0f} "
+                f"values at once, and the limit is {_MOST_STATES:,}; its sites are also too "
+                'tangled to eliminate. Give each variable its own update with sites="colours", or '
+                "use gd.Metropolis."
             )
-        return [Step(structure, Enumeration(), "as asked")]
+        return Step(structure, Enumeration(), "as asked")
 
     def _requested_structure(self, request: Request, latents: tuple[Latent, ...]) -> Structure:
         shapes = {latent.batch[: latent.element_rank] for latent in latents}
+        if isinstance(request, NUTS):
+            return self.structure(Block(latents, 0))
         if request.sites != "joint" and len(shapes) == 1:
             structure = self.structure(Block(latents, latents[0].element_rank), request.sites)
             if request.sites or len(latents) == 1 or structure.colouring.count == 1:
@@ -221,16 +207,3 @@ class _Planner:
                 laws = step.kernel.sampler.laws if isinstance(step.kernel, UserProposal) else ()
                 steps[position] = replace(step, structure=self.structure(block, None, laws, False))
         return steps
-
-
-def _default(latent: Latent, structure: Structure) -> Step:
-    if not isinstance(latent.space, Finite):
-        return Step(structure, RandomWalk(), "its values can be neither listed nor sliced")
-    if structure.block.events(latent) and log_states(structure.block) > math.log(
-        _ALWAYS_ENUMERATED
-    ):
-        return Step(structure, RandomWalk(), "one event has too many values to weigh")
-    count = len(latent.space.values)
-    if count <= _ALWAYS_ENUMERATED or count * structure.cost <= _ENUMERATION_BUDGET:
-        return Step(structure, Enumeration(), f"{count} values")
-    return Step(structure, RandomWalk(), f"{count} values are too many to weigh in every sweep")

@@ -41,3 +41,24 @@ class Metropolis(Request):
 
 class Slice(Request):
     """Slice sampling of continuous variables, with widths and directions tuned in warm-up."""
+
+
+class NUTS(Request):
+    """The No-U-Turn sampler on continuous variables, all as one block."""
+
+    def __init__(self, *names: str, sites: Literal["joint"] | None = None) -> None:
+        if sites not in (None, "joint"):
+            raise ModelError(f"gd.NUTS moves all its elements at once, but got sites={sites!r}.")
+        super().__init__(*names, sites=sites)
+
+
+class Tempering(Request):
+    """Parallel tempering of the whole model, on a ladder of `rungs` that warm-up tunes."""
+
+    def __init__(self, *, rungs: int | None = None) -> None:
+        if rungs is not None and (type(rungs) is not int or not 2 <= rungs <= 1024):
+            raise ModelError(f"`rungs` must be an integer from 2 to 1,024, but got {rungs!r}.")
+        self.names, self.sites, self.rungs = (), None, rungs
+
+    def __repr__(self) -> str:
+        return f"gd.Tempering({f'rungs={self.rungs}' if self.rungs else ''})"

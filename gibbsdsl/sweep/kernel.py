@@ -14,12 +14,16 @@ from gibbsdsl.families.spaces import Between, Continuous, HalfLine, PositiveDefi
 from gibbsdsl.ir.evaluate import Scope
 from gibbsdsl.ir.nodes import data
 from gibbsdsl.lowering.program import StepProgram, Stored, make_layouts
-from gibbsdsl.planning.plan import Plan
+from gibbsdsl.planning.plan import Plan, Step
+from gibbsdsl.planning.tempering import Ladder
+from gibbsdsl.sweep.tempering import Exchange
 from gibbsdsl.random.source import Source
 from gibbsdsl.sweep.scans import PermutedScan, RandomScan, Scan, SystematicScan
 from gibbsdsl.updates.base import Clock
 
 _SCALES = {HalfLine, Between, PositiveDefinite}
+_REDRAW = 32
+"""A branch of a step's source that a block of one site leaves unused."""
 
 
 class State(NamedTuple):
@@ -39,14 +43,17 @@ class Kernel:
         self.layouts = make_layouts(plan.graph, [step.structure for step in plan.steps])
         # Scales wait for locations to reach the data. Otherwise one variance absorbs the whole
         # offset of a distant start, the others collapse, and the chain crawls.
-        spaces = [[type(x.space) for x in step.structure.block.latents] for step in plan.steps]
-        has_locations = any(Continuous in own for own in spaces)
-        self.programs = [
-            StepProgram(
-                step.structure, step.kernel, self.layouts, has_locations and set(own) <= _SCALES
-            )
-            for step, own in zip(plan.steps, spaces, strict=True)
-        ]
+        has_locations = any(type(x.space) is Continuous for step in plan.steps for x in step.moved)
+
+        def program(step: Step) -> StepProgram:
+            update = step.kernel
+            waits = has_locations and {type(x.space) for x in step.moved} <= _SCALES
+            if isinstance(update, Ladder):
+                update, waits = Exchange(update, Kernel(update.plan, SystematicScan())), False
+            return StepProgram(step.structure, update, self.layouts, waits)
+
+        self.programs = [program(step) for step in plan.steps]
+        self._redraws = {i: program(s.then) for i, s in enumerate(plan.steps) if s.then}
         self._runs = [(i, run) for i, p in enumerate(self.programs) for run in range(len(p.runs))]
         counts = np.array([self.programs[i].colours(run) for i, run in self._runs])
         self._ends = data(np.cumsum(counts), np.int32)
@@ -100,9 +107,12 @@ class Kernel:
             progress = program.move(scope, progress, run, colour, source, clock)
         tuning, counts = list(state.tuning), list(state.counts)
         tuning[step], counts[step] = progress.tuning, progress.counts
-        return state._replace(
-            stored=program.end(state.stored, progress), tuning=tuning, counts=counts
-        )
+        stored, steps = program.end(state.stored, progress), self.plan.steps
+        comes_next = run is None and steps[step].then in steps[step + 1 : step + 2]
+        if (redraw := self._redraws.get(step)) and not comes_next:
+            scope, progress = redraw.begin(stored, redraw.initial_tuning(), jnp.zeros(0))
+            stored = redraw.end(stored, redraw.sweep(scope, progress, source[_REDRAW], clock))
+        return state._replace(stored=stored, tuning=tuning, counts=counts)
 
     def _visit(self, source: Source, clock: Clock, turn: Array, state: State) -> State:
         source = source[turn]

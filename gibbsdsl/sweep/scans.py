@@ -65,7 +65,7 @@ class RandomScan(Scan):
                     )
             by_latent = {plan.graph.by_name[name]: weight for name, weight in given.items()}
             given = [
-                next((by_latent[x] for x in s.structure.block.latents if x in by_latent), 1)
+                next((by_latent[x] for x in s.moved if x in by_latent), 1)
                 for s in plan.steps
             ]
         if len(given) != len(plan.steps):

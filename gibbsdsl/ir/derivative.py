@@ -1,0 +1,117 @@
+"""Derivatives and degrees of elementwise expressions, as nodes of the graph."""
+
+import math
+from collections.abc import Callable, Collection
+
+import jax
+import jax.numpy as jnp
+
+from gibbsdsl.ir.build import add_all, apply, call
+from gibbsdsl.ir.nodes import Function, Map, Node, Where, data, walk
+from gibbsdsl.ir.operations import OPERATIONS
+
+
+def _over(node: Node, power: int = -1) -> Node:
+    return apply("integer_pow", node, parameter=power)
+
+
+def _logistic(x: Node) -> Node:
+    return apply("logistic", x)
+
+
+def _power(x: Node, node: Map) -> Node:
+    lower = x if node.parameter == 2 else _over(x, node.parameter - 1)
+    return apply("mul", lower, node.parameter)
+
+
+_SLOPES: dict[str, Callable[[Node, Map], Node]] = {
+    "neg": lambda x, y: data(-1, y.dtype),
+    "convert": lambda x, y: data(1, y.dtype),
+    "abs": lambda x, y: apply("sign", x),
+    "exp": lambda x, y: y,
+    "expm1": lambda x, y: apply("exp", x),
+    "log": lambda x, y: _over(x),
+    "log1p": lambda x, y: _over(apply("add", x, 1)),
+    "softplus": lambda x, y: _logistic(x),
+    "logistic": lambda x, y: apply("mul", y, apply("sub", 1, y)),
+    "integer_pow": _power,
+}
+_STEPS = ("sign", "floor", "ceil")
+
+
+def derivative(root: Node, of: Node) -> Node | None:
+    """The derivative of each element of `root` by the input `of`, or None if that is zero.
+
+    Only elementwise operations may lie between the two.
+    """
+    found: dict[Node, Node | None] = {of: data(1, of.dtype)}
+    for node in walk([root], Where(lambda node: node is of or not node.reads([of]))):
+        inner = [found.get(operand) for operand in node.operands]
+        operation = node.operation if isinstance(node, Map) else None
+        if node.dtype.kind != "f" or operation in _STEPS or all(d is None for d in inner):
+            continue
+        if operation in ("where", "max", "min"):
+            test = node.operands[0]
+            if operation != "where":
+                test = apply("gt" if operation == "max" else "lt", *node.operands)
+            found[node] = apply("where", test, *(d or data(0, node.dtype) for d in inner[-2:]))
+        else:
+            parts = [apply("mul", _slope(node, i), d) for i, d in enumerate(inner) if d is not None]
+            found[node] = add_all(parts)
+    return found.get(root)
+
+
+def _slope(node: Node, position: int) -> Node:
+    """The derivative of an elementwise `node` by one operand."""
+    first, last = node.operands[0], node.operands[-1]
+    if isinstance(node, Map):
+        if node.operation in ("add", "sub"):
+            return data(-1 if position and node.operation == "sub" else 1, node.dtype)
+        if node.operation == "mul":
+            return first if position else last
+        if node.operation == "div":
+            return apply("mul", apply("neg", node), _over(last)) if position else _over(last)
+        if node.operation in _SLOPES:
+            return _SLOPES[node.operation](first, node)
+        run, identity = OPERATIONS[node.operation].jax, node.operation
+    else:
+        inner, result = node.function, node.result  # type: ignore[attr-defined]
+        run, identity = lambda *arrays: inner.run(*arrays)[result], (inner.identity, result)
+
+    def slope(*arrays: jax.Array) -> list[jax.Array]:
+        def of_one(x: jax.Array) -> jax.Array:
+            return run(*arrays[:position], x, *arrays[position + 1 :])
+
+        return [jax.jvp(of_one, (arrays[position],), (jnp.ones_like(arrays[position]),))[1]]
+
+    cores = ((),) * len(node.operands)
+    function = Function("slope", slope, (identity, position), cores, (((), node.dtype),))
+    return call(function, node.operands)[0]
+
+
+def degree(root: Node, inputs: Collection[Node]) -> float:
+    """The most that the degree of `root` can be as a polynomial in `inputs`, or infinity."""
+    found: dict[Node, float] = dict.fromkeys(inputs, 1)
+    for node in walk([root], Where(lambda node: node in found or not node.reads(inputs))):
+        own = [found.get(operand, 0) for operand in node.operands]
+        operation = node.operation if isinstance(node, Map) else None
+        if operation in ("add", "sub", "neg") or (operation == "where" and not own[0]):
+            found[node] = max(own)
+        elif operation == "mul" or (operation == "div" and not own[1]):
+            found[node] = sum(own)
+        elif isinstance(node, Map) and operation == "integer_pow" and node.parameter > 0:
+            found[node] = own[0] * node.parameter
+        else:
+            found[node] = math.inf
+    return found.get(root, 0)
+
+
+def is_stepped(root: Node, inputs: Collection[Node]) -> bool:
+    """Whether `root` rounds `inputs`, or they pick between values that do not depend on them."""
+    for node in walk([root], Where(lambda node: not node.reads(inputs))):
+        moving = [operand for operand in node.operands if operand.reads(inputs)]
+        if isinstance(node, Map) and node.operation in ("floor", "ceil"):
+            return True
+        if node.dtype.kind == "f" and moving and all(a.dtype.kind != "f" for a in moving):
+            return True
+    return False

@@ -1,0 +1,74 @@
+"""Products with known sparse matrices, as gathers and dense products. A scatter is far slower."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from scipy import sparse
+
+from gibbsdsl.ir.evaluate import Scope
+from gibbsdsl.ir.nodes import Node, data
+
+Product = Callable[[Array], Array]
+_SMALL = 256
+_FILLED = 0.25
+
+
+def known(array: Any) -> Callable[[], Array]:
+    """A table or array that programs will take as an argument."""
+    array = np.asarray(array)
+    node: Node = data(array, np.int32 if array.dtype.kind == "i" else jnp.result_type(float), True)
+    return lambda: Scope({})(node)
+
+
+def rows_at(array: Array, table: Array) -> Array:
+    # Without the barrier, XLA works the array out again for each row that it reads.
+    at = lax.optimization_barrier(array).at[table]
+    return at.get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def product_with(matrix: Any) -> Product:
+    """The function v -> `matrix` @ v, where v may have further axes."""
+    matrix = sparse.csr_array(matrix)
+    rows, columns = matrix.shape
+    if rows * columns <= max(matrix.nnz / _FILLED, _SMALL):
+        dense = known(matrix.toarray())
+        if columns == 1:
+            return lambda v: dense().reshape(rows, *[1] * (v.ndim - 1)) * v
+        return lambda v: jnp.tensordot(dense(), v, 1, precision="highest")
+    counts = np.diff(matrix.indptr)
+    full = counts > max(_FILLED * columns, _SMALL)
+    if full.any():
+        parts = product_with(matrix[full]), product_with(matrix[~full])
+        order = known(np.argsort(np.argsort(~full, kind="stable")))
+        return lambda v: rows_at(jnp.concatenate([part(v) for part in parts]), order())
+    if counts.max() * rows <= 2 * (matrix.nnz + rows):
+        return _padded(matrix, matrix.indptr[:-1], counts)
+    # Long rows are cut into chunks, whose sums a second product adds up.
+    width = max(matrix.nnz // np.count_nonzero(counts), 4)
+    owners = np.repeat(np.arange(rows), -(-counts // width))
+    offsets = width * (np.arange(len(owners)) - np.searchsorted(owners, owners))
+    chunks = _padded(
+        matrix, matrix.indptr[owners] + offsets, np.minimum(counts[owners] - offsets, width)
+    )
+    sums = sparse.csr_array(
+        (np.ones(len(owners)), (owners, np.arange(len(owners)))), (rows, len(owners))
+    )
+    added = product_with(sums)
+    return lambda v: added(chunks(v))
+
+
+def _padded(matrix: sparse.csr_array, starts: np.ndarray, counts: np.ndarray) -> Product:
+    """Sums over stretches of the stored entries, each padded to the longest."""
+    if not matrix.nnz:
+        return lambda v: jnp.zeros((len(counts), *v.shape[1:]))
+    depth = np.arange(counts.max())[:, None]
+    entries = np.minimum(starts + np.minimum(depth, np.maximum(counts - 1, 0)), matrix.nnz - 1)
+    table, weights = known(matrix.indices[entries]), known(matrix.data[entries] * (depth < counts))
+    return lambda v: (
+        rows_at(v, table()) * weights().reshape(*entries.shape, *[1] * (v.ndim - 1))
+    ).sum(0)

@@ -1,0 +1,120 @@
+"""Finding latent Gaussian fields, and the hyperparameters that should move with them."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+
+from gibbsdsl.analysis.block import Block
+from gibbsdsl.analysis.expansion import Expansion
+from gibbsdsl.analysis.predictors import NotLinear
+from gibbsdsl.analysis.structure import block_terms, whole
+from gibbsdsl.families.spaces import Continuous
+from gibbsdsl.ir.nodes import Node
+from gibbsdsl.planning.conjugacy import derive
+from gibbsdsl.planning.groups import connected, few
+from gibbsdsl.planning.plan import Step, listed
+from gibbsdsl.random.cholesky import TooDense
+from gibbsdsl.tracing.graph import Graph, Latent
+from gibbsdsl.updates.field import GaussianField, NewtonField
+from gibbsdsl.updates.reference import Reference
+
+LARGEST_DENSE = 128
+_LARGEST_FIELD = 2**18
+_MOST_TRIED = 24
+_FREE_COST = 2**20
+_COST_PER_ROW = 64
+"""A factorisation may cost this much for each row of the terms, which plain Gibbs must also read."""
+_ROWS_PER_ELEMENT = 4
+"""A variable with more rows than this for each element of the field is hardly tied to the field."""
+
+
+def field_steps(graph: Graph, latents: Sequence[Latent]) -> Iterator[Step]:
+    """Steps for those of `latents` that gain from being a field. Others may be carried along."""
+    reals = [x for x in latents if type(x.space) is Continuous and x.size <= _LARGEST_FIELD]
+    for group in connected(graph, reals):
+        field, expansion = _largest_field(graph, group)
+        if expansion is None:
+            continue
+        others = [x for x in latents if x not in field]
+        try:
+            yield from _steps(graph, field, expansion, others)
+        except TooDense:
+            # Crossed effects mix well if each moves with the means (Papaspiliopoulos et al. 2020).
+            small = few(field)
+            for large in (x for x in field if x not in small and len(field) > len(small) + 1):
+                if own := _expansion(graph, (*small, large)):
+                    with suppress(TooDense):
+                        yield from _steps(graph, (*small, large), own, others)
+
+
+def exact_draw(graph: Graph, latents: tuple[Latent, ...], reason: str) -> Step | None:
+    """A joint draw of `latents`, if they are Gaussian and sparse enough."""
+    real = all(type(x.space) is Continuous for x in latents)
+    if real and (expansion := _expansion(graph, latents)) and expansion.gaussian:
+        with suppress(TooDense):
+            reference = Reference(expansion, Block(latents, 0).leaves, 2**30)
+            return Step(whole(graph, latents), GaussianField(reference, len(latents)), reason)
+    return None
+
+
+def _expansion(graph: Graph, field: tuple[Latent, ...]) -> Expansion | None:
+    block = Block(field, 0)
+    try:
+        expansion = Expansion(block_terms(graph, block), block.leaves)
+    except NotLinear:
+        return None
+    # In a product of two large arrays, as in a factorisation, each row is best drawn alone.
+    large = {x.leaf for x in graph.latents if type(x.space) is Continuous and x.size > 64}
+    bilinear = any(bend.weights.node.reads(large - set(block.leaves)) for bend in expansion.bends)
+    return None if bilinear or not expansion.bends else expansion
+
+
+def _largest_field(
+    graph: Graph, group: tuple[Latent, ...]
+) -> tuple[tuple[Latent, ...], Expansion | None]:
+    found = _expansion(graph, group)
+    if found or not 1 < len(group) <= _MOST_TRIED:
+        return group, found
+    field: tuple[Latent, ...] = ()
+    for latent in sorted(group, key=lambda latent: -latent.size):
+        if larger := _expansion(graph, (*field, latent)):
+            field, found = (*field, latent), larger
+    return field, found
+
+
+def _steps(
+    graph: Graph, field: tuple[Latent, ...], expansion: Expansion, others: Sequence[Latent]
+) -> Iterator[Step]:
+    leaves = Block(field, 0).leaves
+    hypers = few(x for x in others if _is_tied(graph, x, leaves, expansion))
+    if expansion.size == 1 and not hypers:
+        return
+    rows = sum(f.terms.node.size for f in graph.factors if f.terms.node.reads(leaves))
+    reference = Reference(expansion, leaves, _FREE_COST + _COST_PER_ROW * max(rows, expansion.rows))
+    if not (hypers or reference.coupled):
+        return
+    if expansion.gaussian and not hypers and expansion.size <= LARGEST_DENSE:
+        joint = whole(graph, field)
+        if not isinstance(derived := derive(graph, joint), str):
+            yield Step(joint, derived, "derived by algebra; its elements are tied")
+            return
+    if expansion.gaussian:
+        update, reason = GaussianField, "jointly normal"
+        along = "is integrated out to move"
+    else:
+        update, reason = NewtonField, "concave in linear predictors"  # type: ignore[assignment]
+        along = "is rescaled to move"
+    reason += f"; it {along} {listed([x.name for x in hypers])}" if hypers else ""
+    yield Step(whole(graph, field + hypers), update(reference, len(field)), reason, carried=hypers)
+
+
+def _is_tied(graph: Graph, latent: Latent, leaves: Collection[Node], expansion: Expansion) -> bool:
+    """Whether the field says so much about `latent` that moving each in turn would be slow."""
+    counts = [count for inputs, count in expansion.inputs_by_predictors if latent.leaf in inputs]
+    if not counts:
+        return False
+    own = [f.terms.node for f in graph.factors if latent.leaf in f.terms.node.inputs]
+    elements = sum(leaf.size for leaf in leaves if any(leaf in node.inputs for node in own))
+    # A variable that weighs one predictor against another is tied however many rows there are.
+    return max(counts) > 1 or sum(node.size for node in own) <= _ROWS_PER_ELEMENT * elements

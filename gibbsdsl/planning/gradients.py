@@ -1,0 +1,70 @@
+"""Where NUTS suits: smooth blocks whose elements are tied, and which have nothing better."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from gibbsdsl.analysis.structure import Structure, block_terms, whole
+from gibbsdsl.analysis.terms import guard_of
+from gibbsdsl.families.spaces import PositiveDefinite
+from gibbsdsl.ir.build import substitute
+from gibbsdsl.ir.derivative import is_stepped
+from gibbsdsl.ir.evaluate import Scope
+from gibbsdsl.ir.nodes import Data, Node, data
+from gibbsdsl.planning.groups import connected
+from gibbsdsl.planning.plan import Step
+from gibbsdsl.tracing.graph import Graph, Latent
+from gibbsdsl.updates.nuts import NoUTurn
+
+_LARGEST = 2**14
+
+
+def nuts_steps(graph: Graph, sliced: Mapping[Latent, Step]) -> Iterator[Step]:
+    for group in connected(graph, list(sliced)):
+        structures = [sliced[latent].structure for latent in group]
+        tied = len(group) > 1 or structures[0].colouring.count > 1 or structures[0].block.site_size > 1
+        # Under latent labels, a conditional changes too much for one metric to suit it.
+        labelled = any(term.latent for structure in structures for term in structure.terms)
+        if tied and not labelled and sum(latent.leaf.size for latent in group) <= _LARGEST:
+            structure = whole(graph, group)
+            if not _has_walls(graph, structure) and why_no_gradient(structure) is None:
+                reason = f"its elements are tied, and it is {sliced[group[0]].reason}"
+                yield Step(structure, NoUTurn(), reason)
+
+
+def why_no_gradient(structure: Structure) -> str | None:
+    leaves, terms = structure.block.leaves, [term.node for term in structure.terms]
+
+    def density(values: list[jax.Array]) -> jax.Array:
+        others = {x: jnp.zeros(x.shape, x.dtype) for term in terms for x in term.inputs}
+        scope = Scope(others | dict(zip(leaves, values, strict=True)))
+        return sum((scope(term).sum() for term in terms), jnp.zeros(()))
+
+    try:
+        jax.eval_shape(jax.grad(density), [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in leaves])
+    except (NotImplementedError, TypeError, ValueError) as error:
+        return str(error).splitlines()[0]
+    return None
+
+
+def _has_walls(graph: Graph, structure: Structure) -> bool:
+    """Whether a term jumps, or a guard fails at one of a few scattered states."""
+    terms, random = block_terms(graph, structure.block), np.random.default_rng(0)
+    guards = [guard for term in terms if (guard := guard_of(term))]
+    if any(is_stepped(term, structure.block.leaves) for term in terms if not guard_of(term)):
+        return True
+    for _ in range(16 * bool(guards)):
+        state: dict[Node, Node] = {}
+        for x in graph.latents:
+            value = random.uniform(-3, 3, x.leaf.shape) * (x in structure.block.latents)
+            if isinstance(x.space, PositiveDefinite):
+                value = 0 * value + np.eye(x.leaf.shape[-1])
+            state[x.leaf] = data(value, x.leaf.dtype, given=True)
+        held = (substitute(guard, state, lambda node: bool(node.inputs)) for guard in guards)
+        if not all(isinstance(node, Data) and node.value.all() for node in held):
+            return True
+    return False
