@@ -16,6 +16,7 @@ from gibbsdsl.planning.groups import connected, few
 from gibbsdsl.planning.plan import Step, listed
 from gibbsdsl.random.cholesky import TooDense
 from gibbsdsl.tracing.graph import Graph, Latent
+from gibbsdsl.updates.base import Update
 from gibbsdsl.updates.field import GaussianField, NewtonField
 from gibbsdsl.updates.reference import Reference
 
@@ -99,14 +100,15 @@ def _steps(
         if not isinstance(derived := derive(graph, joint), str):
             yield Step(joint, derived, "derived by algebra; its elements are tied")
             return
+    update: Update
     if expansion.gaussian:
-        update, reason = GaussianField, "jointly normal"
-        along = "is integrated out to move"
+        update, reason = GaussianField(reference, len(field), not hypers), "jointly normal"
     else:
-        update, reason = NewtonField, "concave in linear predictors"  # type: ignore[assignment]
-        along = "is rescaled to move"
-    reason += f"; it {along} {listed([x.name for x in hypers])}" if hypers else ""
-    yield Step(whole(graph, field + hypers), update(reference, len(field)), reason, carried=hypers)
+        update, reason = NewtonField(reference, len(field)), "concave in linear predictors"
+    if hypers:
+        verb = "integrated out" if expansion.gaussian else "rescaled"
+        reason += f"; {verb} to move {listed([x.name for x in hypers])}"
+    yield Step(whole(graph, field + hypers), update, reason, carried=hypers)
 
 
 def _is_tied(graph: Graph, latent: Latent, leaves: Collection[Node], expansion: Expansion) -> bool:

@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -88,11 +89,15 @@ class _Parts:
     def coloured(self, gaussian: _Gaussian, u: Array) -> Array:
         return gaussian.anchor + self.cholesky.backward(gaussian.factor, gaussian.shift + u)
 
+    def whitened(self, gaussian: _Gaussian, x: Array) -> Array:
+        return self.cholesky.whiten(gaussian.factor, x - gaussian.anchor) - gaussian.shift
+
 
 @dataclass(frozen=True)
 class GaussianField(Update):
     reference: Reference
     count: int
+    couples: bool = True
     name = "Gibbs, sparse multivariate normal"
     exact = True
 
@@ -103,21 +108,23 @@ class GaussianField(Update):
     def step(self, conditional: Conditional, source: Source, tuning: Any, clock: Clock) -> Move:
         parts = _Parts(conditional, self.reference, self.count)
         # Any anchor gives the same Gaussian. The current value loses the fewest digits.
-        scope, u = parts.prepared(parts.x, None), source[0].normal(parts.x.shape)
-
-        def draw(hypers: Values) -> tuple[Array, Array]:
-            gaussian = parts.gaussian(parts.x, parts.given(scope, hypers))
-            x = parts.coloured(gaussian, u)
+        scope = parts.prepared(parts.x, None)
+        if not parts.hypers:
+            gaussian = parts.gaussian(parts.x, scope)
+            maps = partial(parts.coloured, gaussian), partial(parts.whitened, gaussian)
+            x = source.gaussian(*maps, parts.x.shape)
             # A factor that rounding has spoilt would give wrong draws, so it gives none.
-            return x, jnp.where(gaussian.factor.sound, -gaussian.factor.log_det, -jnp.inf)
+            usable = gaussian.factor.sound & jnp.isfinite(x).all()
+            return Move(parts.values(jnp.where(usable, x, parts.x)))
+        u = source[0].normal(parts.x.shape)
 
         def evaluate(free: Array) -> tuple[Array, Array]:
-            x, log_volume = draw(hypers := parts.at(free))
-            return parts.log_density(x, hypers) + log_volume, x
+            hypers = parts.at(free)
+            gaussian = parts.gaussian(parts.x, parts.given(scope, hypers))
+            x = parts.coloured(gaussian, u)
+            marginal = parts.log_density(x, hypers) - gaussian.factor.log_det
+            return jnp.where(gaussian.factor.sound, marginal, -jnp.inf), x
 
-        if not parts.hypers:
-            x, log_volume = draw(())
-            return Move(parts.values(jnp.where(jnp.isfinite(log_volume + x.sum()), x, parts.x)))
         free, x = elliptical(source[1], tuning, parts.free, evaluate, parts.x)
         return Move(parts.values(x, parts.at(free)), refitted(tuning, free, clock))
 
@@ -149,7 +156,7 @@ class NewtonField(Update):
     def step(self, conditional: Conditional, source: Source, tuning: _Tuning, clock: Clock) -> Move:
         parts = _Parts(conditional, self.reference, self.count)
         gaussian, fixed = _anchored(parts, tuning, clock)
-        u = parts.cholesky.whiten(gaussian.factor, parts.x - gaussian.anchor) - gaussian.shift
+        u = parts.whitened(gaussian, parts.x)
         # Warm-up leaves a distant start at once, since the gradient there can be far too steep.
         lost = clock.adapting & ~((u * u).sum() < 25 * len(u) + 400) & jnp.isfinite(gaussian.shift).all()
         u = jnp.where(lost, 0, u)

@@ -68,7 +68,8 @@ class NoUTurn(Update):
         first = jnp.clip(lax.rsqrt(jnp.abs(start.z_grad)), 1e-10, 1)
         root = tuning.root * jnp.where(clock.adapting & (tuning.visits == 0), first, 1)
 
-        def leap(step: Array, _: Array, state: IntegratorState) -> IntegratorState:
+        def leap(step: Array, _: Array, parts: tuple[Array, ...]) -> IntegratorState:
+            state = IntegratorState(*parts)
             # The momentum is that of the whitened coordinates.
             half = state.r - step / 2 * _times(root.T, state.z_grad)
             state = at(state.z + step * _times(root, half), half)

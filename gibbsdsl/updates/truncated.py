@@ -32,6 +32,7 @@ class Truncated(Update):
     low: float
     high: float
     exact = True
+    couples = True
     view = None
 
     @property
@@ -59,15 +60,21 @@ class Truncated(Update):
             def rise(step: Array) -> Array:
                 return jnp.exp(power * mode) * jnp.expm1(power * step)
 
-        step = log_concave(source, lambda d: a * d - b * rise(d), mode - low, high - mode)
-        # The distances to the ends, in logs, keep their digits where the value itself would not.
-        above, below = mode - low + step, high - mode - step
-        t = mode + step
-        stored = t + jnp.log(-jnp.expm1(-above))
-        if isinstance(self.whole, Between):
-            stored += jnp.log1p(-self.low) - jnp.log(self.high) - jnp.log(-jnp.expm1(-below))
-        elif self.high < jnp.inf:
-            stored -= high + jnp.log(-jnp.expm1(-below))
+        def fall(step: Array) -> Array:
+            return a * step - b * rise(step)
+
+        def run(source: Source) -> tuple[Array, Array]:
+            step = log_concave(source, fall, mode - low, high - mode)
+            # The distances to the ends, in logs, keep their digits where the value would not.
+            above, below = mode - low + step, high - mode - step
+            stored = mode + step + jnp.log(-jnp.expm1(-above))
+            if isinstance(self.whole, Between):
+                stored += jnp.log1p(-self.low) - jnp.log(self.high) - jnp.log(-jnp.expm1(-below))
+            elif self.high < jnp.inf:
+                stored -= high + jnp.log(-jnp.expm1(-below))
+            return mode + step, stored
+
+        _, stored = source.draw(run, lambda x, y: fall(x[0] - mode) - fall(y[0] - mode))
         values = (stored.reshape(conditional.current[0].shape),)
         return Move(select(jnp.isfinite(stored), values, conditional.current))
 
