@@ -47,7 +47,7 @@ def collapsed_step(graph: Graph, own: Step, free: Sequence[Latent]) -> Step | No
         return None
     terms = block_terms(graph, Block((latent, *movers), 0))
     inner = analyse(own.structure.block, [term for term in terms if latent.leaf in term.inputs])
-    if inner.colouring.count > 1:
+    if not all(term.single for term in inner.terms):
         return None
     try:
         integral = _log_integral(local_graphs(inner)[0][0])
@@ -56,6 +56,11 @@ def collapsed_step(graph: Graph, own: Step, free: Sequence[Latent]) -> Step | No
     if latent.leaf in integral.inputs:
         return None
     outer = [term for term in terms if latent.leaf not in term.inputs]
+    # Rows that read none of its sites, such as those of known labels, are in no site's integral.
+    blank: dict[Node, Node] = {latent.leaf: data(np.zeros(latent.leaf.shape), latent.leaf.dtype, True)}
+    for term in inner.terms:
+        rest_of_term = substitute(term.node, blank, lambda node: latent.leaf in node.inputs)
+        outer.append(total(apply("where", term.references[0].mask, 0, rest_of_term), term.shape))
     structure = analyse(Block(movers, 0), [*outer, total(integral, inner.block.shape)])
     return Step(structure, EllipticalSlice(), f"with {latent.name} integrated out", then=own)
 

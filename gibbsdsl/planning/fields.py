@@ -89,6 +89,10 @@ def _steps(
 ) -> Iterator[Step]:
     leaves = Block(field, 0).leaves
     hypers = few(x for x in others if _is_tied(graph, x, leaves, expansion))
+    if hypers and expansion.size <= LARGEST_DENSE:
+        # In a small field the variances trade off, and one more costs little.
+        near = frozenset().union(*(inputs for inputs, _ in expansion.inputs_by_predictors))
+        hypers = max(hypers, few(x for x in others if x.leaf in near or x in hypers), key=len)
     if expansion.size == 1 and not hypers:
         return
     rows = sum(f.terms.node.size for f in graph.factors if f.terms.node.reads(leaves))

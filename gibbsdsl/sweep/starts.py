@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from gibbsdsl.families.spaces import Continuous, Finite, Integer, Jumping
+from gibbsdsl.families.spaces import Between, Continuous, Finite, HalfLine, Integer, Jumping, PositiveDefinite, Simplex
 from gibbsdsl.ir.evaluate import Scope
 from gibbsdsl.ir.nodes import Node, Tensor, data
 from gibbsdsl.ir.stacking import stack_alike
@@ -87,16 +87,29 @@ def find_start(graph: Graph, source: Source, given: Mapping[str, Any], spread: S
     return lax.while_loop(again, attempt, (jnp.int32(0), blank))[1]
 
 
+def component_scales(graph: Graph) -> set[Latent]:
+    """The scales and weights of a mixture's components, which start out equal.
+
+    Otherwise one component takes every point, and the others never recover.
+    """
+    labels = {x.leaf: x.size for x in graph.latents if isinstance(x.space, Finite)}
+    found: set[Latent] = set()
+    for inputs in {factor.terms.node.inputs for factor in graph.factors}:
+        if points := max((labels.get(leaf, 0) for leaf in inputs), default=0):
+            found.update(x for x in graph.latents if x.leaf in inputs and 4 * x.leaf.size < points)
+    return {x for x in found if isinstance(x.space, HalfLine | Between | Simplex | PositiveDefinite)}
+
+
 def _scatter(graph: Graph, source: Source, given: Mapping[str, Array], spread: Spread) -> Start:
     known: dict[Node, Array] = {}
-    scope, holds = Scope({}), {}
+    scope, holds, even = Scope({}), {}, component_scales(graph)
     for i, latent in enumerate(graph.latents):
         ends = list(map(scope.tensor, latent.ends))
         low, high, centre = (
             scope.tensor(hint) if hint and hint.node.inputs <= known.keys() else None
             for hint in (*latent.limits, latent.centre)
         )
-        stored = _dispersed(latent, source[i][0], spread, ends, centre)
+        stored = _dispersed(latent, source[i][0], spread, ends, centre, latent in even)
         if low is not None or high is not None:
             stored = _within(latent, source[i][1], stored, ends, low, high)
         if latent.name in given:
@@ -110,13 +123,16 @@ def _scatter(graph: Graph, source: Source, given: Mapping[str, Array], spread: S
 
 
 def _dispersed(
-    latent: Latent, source: Source, spread: Spread, ends: list[Array], centre: Array | None
+    latent: Latent, source: Source, spread: Spread, ends: list[Array], centre: Array | None, even: bool
 ) -> Array:
     space = latent.space
     # On the whole line a wide probe must outreach any table, as it does in logs.
     reach = spread.radius * jnp.maximum(spread.radius / 2, 1) ** 6
     if isinstance(space, Continuous):
         offset = 2 * source.uniform(latent.batch + space.free_event) - 1
+        if even:
+            shared = offset[(0,) * len(latent.batch)] * isinstance(space, HalfLine)
+            offset = jnp.where(spread.radius > Spread().radius, offset, shared)
         if type(space) is not Continuous:
             return space.from_free(spread.radius * offset)
         return reach * offset + (0 if centre is None else centre)

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -21,8 +22,11 @@ from gibbsdsl.updates.base import Clock, Conditional, Move, Update, select
 from gibbsdsl.updates.coordinates import Coordinates
 
 MOST_COORDINATES = 8
-_FREEDOM = 6
+_FREEDOM = 4
 _MOST_SHRINKS = 100
+_MOST_REPEATS = 24
+_REPEATED_ROWS = 4096
+"""The moves of one visit evaluate about this many rows at most, unless one move takes more."""
 
 
 class Fit(NamedTuple):
@@ -31,24 +35,34 @@ class Fit(NamedTuple):
     covariance: Array
     root: Array
     inverse: Array
+    jumps: Array
+    """The mean square of each coordinate's change in one move."""
+    repeats: Array
 
 
 def initial_fit(size: int) -> Fit:
-    return Fit(jnp.zeros(()), jnp.zeros(size), jnp.eye(size), jnp.eye(size), jnp.eye(size))
+    eye = jnp.eye(size)
+    return Fit(jnp.zeros(()), jnp.zeros(size), eye, eye, eye, jnp.ones(size), jnp.int32(1))
 
 
-def refitted(fit: Fit, free: Array, clock: Clock) -> Fit:
-    """Visit t has a weight of about t^7, which forgets the approach from a distant start."""
+def _refitted(fit: Fit, free: Array, jumps: Array, most: int) -> Fit:
+    """Early visits are soon forgotten, as they come from a distant start. Later ones last."""
+    lead = fit.visits + 16 + 8 * len(free)
+    gain = jnp.minimum(8 / lead, 1.5 / jnp.maximum(lead - 200, 1))
+    offset = jnp.where(fit.visits > 0, free - fit.mean, 0)
+    covariance = (1 - gain) * (fit.covariance + gain * offset[:, None] * offset)
+    variances, jumps = jnp.diagonal(covariance), fit.jumps + gain * (jumps - fit.jumps)
+    roots = small_root(covariance, variances * jnp.finfo(free.dtype).eps ** 0.75)
+    # With a lag-one correlation r, the jump is 2 (1 - r) variances and the time (1 + r) / (1 - r).
+    time = jnp.nan_to_num(4 * variances / jumps - 1).max()
+    repeats = jnp.clip(time * jnp.clip(time / 4, 0.5, 2), 1, most).astype(jnp.int32)
+    return Fit(fit.visits + 1, free - (1 - gain) * offset, covariance, *roots, jumps, repeats)
 
-    def learn() -> Fit:
-        offset = jnp.where(fit.visits > 0, free - fit.mean, 0)
-        gain = 8 / (fit.visits + 16 + 8 * len(free))
-        covariance = (1 - gain) * (fit.covariance + gain * offset[:, None] * offset)
-        floor = jnp.diagonal(covariance) * jnp.finfo(free.dtype).eps ** 0.75
-        mean = free - (1 - gain) * offset
-        return Fit(fit.visits + 1, mean, covariance, *small_root(covariance, floor))
 
-    return lax.cond(clock.adapting, learn, lambda: fit)
+class _Point(NamedTuple):
+    free: Array
+    log_density: Array
+    extra: Any
 
 
 class _Search(NamedTuple):
@@ -56,70 +70,76 @@ class _Search(NamedTuple):
     angle: Array
     left: Array
     right: Array
-    level: Array
     waiting: Array
-    free: Array
-    extra: Any
+    point: _Point
 
 
 def elliptical[T](
     source: Source,
     fit: Fit,
-    free: Array,
+    clock: Clock,
+    rows: int,
     evaluate: Callable[[Array], tuple[Array, T]],
+    free: Array,
     extra: T,
     current: Array | None = None,
-) -> tuple[Array, T]:
-    """New coordinates, and what else `evaluate` gave beside their log-density.
+) -> tuple[Array, T, Fit]:
+    """New coordinates, what else `evaluate` gave there beside their log-density, and the new fit.
 
-    If the `current` log-density is not known, the loop's first turn finds it. Should that not be
-    finite, `free` and `extra` come back unchanged.
+    If the `current` log-density is not finite, `free` and `extra` come back unchanged.
     """
-    size = len(free)
-    white, normal = (fit.inverse * (free - fit.mean)).sum(1), source[0].normal((2 * size + _FREEDOM,))
-    # The t is a normal with a random scale, which is drawn first.
-    scale = jnp.sqrt((_FREEDOM + (white**2).sum()) / (normal[size:] ** 2).sum())
-    other = scale * normal[:size]
-    height, first = source[1].uniform((2,))
-    first *= 2 * math.pi
 
-    def log_t(point: Array) -> Array:
-        return -(_FREEDOM + size) / 2 * jnp.log(_FREEDOM + (point**2).sum())
+    def move(turn: Array, carry: tuple[_Point, Array]) -> tuple[_Point, Array]:
+        point = _move(source[turn], fit, evaluate, carry[0], (turn == 0) & (current is None))
+        return point, carry[1] + (point.free - carry[0].free) ** 2 / fit.repeats
+
+    start = _Point(free, jnp.zeros(()) if current is None else current, extra)
+    end, jumps = lax.fori_loop(jnp.int32(0), fit.repeats, move, (start, jnp.zeros_like(free)))
+    most = min(max(_REPEATED_ROWS // max(rows, 1), 1), _MOST_REPEATS)
+    fit = lax.cond(clock.adapting, lambda: _refitted(fit, end.free, jumps, most), lambda: fit)
+    return end.free, end.extra, fit
+
+
+def _move(
+    source: Source,
+    fit: Fit,
+    evaluate: Callable[[Array], tuple[Array, Any]],
+    start: _Point,
+    unknown: Array,
+) -> _Point:
+    """If the density at the start is `unknown`, a turn 0 finds it, with no second copy of code."""
+    size = len(start.free)
+    white = (fit.inverse * (start.free - fit.mean)).sum(1)
+    normal = source[0].normal((2 * size + _FREEDOM,))
+    # The t is a normal with a random scale, which is drawn first.
+    other = normal[:size] * jnp.sqrt((_FREEDOM + (white**2).sum()) / (normal[size:] ** 2).sum())
+    height, place = source[1].uniform((2,))
+    first = 2 * math.pi * place
 
     def shrink(search: _Search) -> _Search:
         angle, starting = search.angle, search.turn == 0
         point = white * jnp.cos(angle) + other * jnp.sin(angle)
-        trial = lax.optimization_barrier(free + (fit.root * (point - white)).sum(1))
-        found, own = evaluate(trial)
-        found = lax.optimization_barrier(found - log_t(point))
-        inside = found > search.level
+        trial = lax.optimization_barrier(start.free + (fit.root * (point - white)).sum(1))
+        found = _Point(trial, *lax.optimization_barrier(evaluate(trial)))
+        widths = (_FREEDOM + (point**2).sum()) / (_FREEDOM + (white**2).sum())
+        ratio = found.log_density - search.point.log_density + (_FREEDOM + size) / 2 * jnp.log(widths)
+        inside = jnp.where(starting, found.log_density > -jnp.inf, ratio > jnp.log(height))
         left = jnp.where(angle < 0, angle, search.left)
-        right = jnp.where((angle > 0) & (search.turn > 1), angle, search.right)
+        right = jnp.where(angle > 0, angle, search.right)
         following = left + (right - left) * source[2][search.turn].uniform()
         return _Search(
             search.turn + 1,
             jnp.where(starting, first, following),
             left,
             right,
-            jnp.where(starting, found + jnp.log(height), search.level),
             inside == starting,
-            *jax.tree.map(
-                lambda new, old: jnp.where(inside, new, old), (trial, own), (search.free, search.extra)
-            ),
+            jax.tree.map(partial(jnp.where, inside), found, search.point),
         )
 
-    start = _Search(
-        jnp.uint32(current is not None),
-        first * (current is not None),
-        first - 2 * math.pi,
-        first,
-        jnp.full((), -jnp.inf, float) if current is None else current - log_t(white) + jnp.log(height),
-        jnp.asarray(True) if current is None else jnp.isfinite(current),
-        free,
-        extra,
-    )
-    end = lax.while_loop(lambda s: s.waiting & (s.turn < _MOST_SHRINKS), shrink, start)
-    return end.free, end.extra
+    start = start._replace(log_density=jnp.where(unknown, -jnp.inf, start.log_density))
+    usable = unknown | (start.log_density > -jnp.inf)
+    search = _Search((~unknown).astype(jnp.uint32), first * ~unknown, first - 2 * math.pi, first, usable, start)
+    return lax.while_loop(lambda s: s.waiting & (s.turn < _MOST_SHRINKS), shrink, search).point
 
 
 class EllipticalSlice(Update):
@@ -137,6 +157,5 @@ class EllipticalSlice(Update):
             return coordinates.log_density(conditional, coordinates.moved(current, free)), None
 
         start = coordinates.of(current)
-        free, _ = elliptical(source, tuning, start, evaluate, None)
-        values = select((free != start).any(), coordinates.moved(current, free), current)
-        return Move(values, refitted(tuning, free, clock))
+        free, _, tuning = elliptical(source, tuning, clock, conditional.width, evaluate, start, None)
+        return Move(select((free != start).any(), coordinates.moved(current, free), current), tuning)

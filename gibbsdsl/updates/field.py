@@ -25,7 +25,7 @@ from gibbsdsl.random.cholesky import Factor
 from gibbsdsl.random.source import Source
 from gibbsdsl.updates.base import Clock, Conditional, Move, Update, Values, select
 from gibbsdsl.updates.coordinates import Coordinates
-from gibbsdsl.updates.elliptical import Fit, elliptical, initial_fit, refitted
+from gibbsdsl.updates.elliptical import Fit, elliptical, initial_fit
 from gibbsdsl.updates.reference import Reference
 
 _TARGET_ACCEPTANCE = 0.85
@@ -53,6 +53,10 @@ class _Parts:
         self._leaves = conditional.block.leaves[count:]
         self._own, self.hypers = conditional.current[:count], conditional.current[count:]
         self.x, self.free = self._field.of(self._own), self._hyper.of(self.hypers)
+
+    @property
+    def cost(self) -> int:
+        return self.conditional.width + int(self.cholesky.cost)
 
     def at(self, free: Array) -> Values:
         """The hyperparameters, which keep their stored bits if they have not moved."""
@@ -125,8 +129,8 @@ class GaussianField(Update):
             marginal = parts.log_density(x, hypers) - gaussian.factor.log_det
             return jnp.where(gaussian.factor.sound, marginal, -jnp.inf), x
 
-        free, x = elliptical(source[1], tuning, parts.free, evaluate, parts.x)
-        return Move(parts.values(x, parts.at(free)), refitted(tuning, free, clock))
+        free, x, tuning = elliptical(source[1], tuning, clock, parts.cost, evaluate, parts.free, parts.x)
+        return Move(parts.values(x, parts.at(free)), tuning)
 
 
 class _Tuning(NamedTuple):
@@ -172,8 +176,7 @@ class NewtonField(Update):
                 return parts.log_density(x, hypers) - own.factor.log_det, x
 
             current = jnp.where(clock.settling, -jnp.inf, density - gaussian.factor.log_det)
-            free, x = elliptical(source[1], fit, free, evaluate, x, current)
-            fit = refitted(fit, free, clock)
+            free, x, fit = elliptical(source[1], fit, clock, parts.cost, evaluate, free, x, current)
         visits = tuning.visits + (clock.adapting | (tuning.visits == 0))
         gain = clock.adapting * jnp.minimum(1, 2 * visits**-0.6)
         log_step = jnp.clip(tuning.log_step + gain * (chance - _TARGET_ACCEPTANCE), -12, 1.5)
