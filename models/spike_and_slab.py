@@ -1,7 +1,7 @@
 """Which predictors matter? Regression whose coefficients are each exactly zero or normal.
 
-The indicator form of Kuo and Mallick (1998). An excluded predictor returns only when a draw from
-the slab happens to suit the data, so standardise the data and keep the slab no wider than needed.
+The indicator form of Kuo and Mallick (1998). The plan draws each indicator with its coefficient
+integrated out, so a wide slab does not keep a predictor from returning.
 """
 
 import numpy as np

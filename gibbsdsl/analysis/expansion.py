@@ -16,7 +16,9 @@ from gibbsdsl.ir.build import add_all, apply, mapped, substitute, total
 from gibbsdsl.ir.derivative import degree, derivative
 from gibbsdsl.ir.nodes import Data, Input, Node, Shape, Tensor, data, varying_axes
 
-_PROBES = (0.0, 0.3, -0.3, 1.0, -1.0, 2.0, -2.0, 3.0, -3.0, 20.0, -20.0)
+_PROBES = (0.0, 0.5, -0.5, 1.5, -1.5, 4.0, -4.0, 20.0, -20.0, 300.0, -300.0)
+_MODERATE = 9
+"""How many of those a guard must allow. Past them, sound terms overflow."""
 _PROBED_ROWS = 256
 
 
@@ -50,7 +52,7 @@ class Expansion:
             quadratic = degree(lifted, [p.stand_in for p in own]) <= 2
             self.gaussian &= quadratic
             if guard_of(term) is not None:
-                if not all(np.isfinite(v).all() for v in self._probed([lifted], own)):
+                if not np.isfinite(self._probed([lifted], own)[:_MODERATE]).all():
                     raise NotLinear
             elif own:
                 key = (lifted.size, varying_axes(lifted.shape), tuple(own))
@@ -77,7 +79,7 @@ class Expansion:
             for a, b in combinations_with_replacement(slopes, 2)
             if (bend := derivative(slopes[a], b.stand_in)) is not None
         }
-        if degree(node, [p.stand_in for p in own]) > 2 and not self._concave(second, own):
+        if degree(node, [p.stand_in for p in own]) > 2 and not self._concave(node, slopes, list(second.values())):
             raise NotLinear
         for p, slope in slopes.items():
             self._slopes.setdefault(p, []).append(_reduced(slope, node.shape, p.node.shape))
@@ -86,37 +88,38 @@ class Expansion:
             shape = np.broadcast_shapes(a.node.shape, b.node.shape)
             self._bends.setdefault((a, b), []).append(_reduced(weights, node.shape, shape))
 
-    def _probed(self, nodes: Sequence[Node], own: Sequence[Predictor]) -> Iterator[np.ndarray]:
-        """Some rows of `nodes` at each of a few states, where other inputs are zero."""
+    def _probed(self, nodes: Sequence[Node], own: Sequence[Predictor]) -> np.ndarray:
+        """Some rows of `nodes` where the predictors are at `_points`, and other inputs are zero."""
         shape = np.broadcast_shapes(*(node.shape for node in nodes))
-        step = max(math.prod(shape) // _PROBED_ROWS, 1)
+        step, found = max(math.prod(shape) // _PROBED_ROWS, 1), []
         inputs = frozenset().union(*(node.inputs for node in nodes))
-        turns = np.random.default_rng(0).uniform(-1, 1, (len(_PROBES), len(own)))
-        for probe, turn in zip(_PROBES, turns, strict=True):
+        for point in _points(len(own)):
             done: dict[Node, Node] = {x: data(np.zeros(x.shape), x.dtype, True) for x in inputs}
-            for i, p in enumerate(own):
-                done[p.stand_in] = data(turn[i] if i else probe, p.node.dtype, True)
-            values = [substitute(node, done, lambda node: bool(node.inputs)) for node in nodes]
-            yield np.array(
+            done |= {p.stand_in: data(v, p.node.dtype, True) for p, v in zip(own, point, strict=True)}
+            try:
+                values = [substitute(node, done, lambda node: bool(node.inputs)) for node in nodes]
+            except (NotImplementedError, TypeError, ValueError) as error:  # No derivative.
+                raise NotLinear from error
+            found.append(
                 [np.broadcast_to(v.value, shape).flat[::step] for v in values if isinstance(v, Data)]
             )
+        return np.array(found, float)
 
-    def _concave(
-        self, second: dict[tuple[Predictor, Predictor], Node], own: list[Predictor]
-    ) -> bool:
-        """A guess, which decides only whether a Gaussian would fit well."""
-        if not second:
+    def _concave(self, node: Node, slopes: dict[Predictor, Node], bends: list[Node]) -> bool:
+        """Whether `node` bends, and lies under its tangents at some points.
+
+        This is a guess, which decides only whether a Gaussian would fit well.
+        """
+        own = self._linear.read_by(node)
+        if len(slopes) < len(own) or not bends:
             return False
-        probed = np.nan_to_num(
-            np.array(list(self._probed(list(second.values()), own))), posinf=0, neginf=0
-        )
-        hessians = np.zeros((len(probed), probed.shape[-1], len(own), len(own)))
-        for i, (a, b) in enumerate(second):
-            hessians[..., own.index(b), own.index(a)] = probed[:, i]
-        bends = -np.linalg.eigvalsh(hessians)
-        typical = np.median(np.abs(bends).max(-1), 0)[:, None]
-        slack = 1e-3 * typical + 1e-6 * np.abs(bends).max(-1, keepdims=True)
-        return bool(typical.any() and (bends >= -slack).all())
+        probed, points = self._probed([node, *slopes.values(), *bends], own), _points(len(own))
+        values, gradients = probed[:, 0], probed[:, 1 : len(own) + 1]
+        with np.errstate(all="ignore"):
+            rises = np.einsum("apr,abp->abr", gradients, points - points[:, None])
+            slack = 1e-4 * (np.abs(values) + np.abs(values[:, None]) + np.abs(rises)) + 1e-6
+            above = values - values[:, None] - rises > slack
+        return not above.any() and bool(np.nan_to_num(probed[:, len(own) + 1 :]).any())
 
     def _restored(self, node: Node) -> Node:
         done: dict[Node, Node] = {s: p.node for s, p in self._linear.predictors.items()}
@@ -141,6 +144,13 @@ class Expansion:
                 assert isinstance(factor, Data)
                 scaled = sparse.diags_array(np.broadcast_to(factor.value, shape).ravel()) @ right
                 yield Bend(left, scaled, Tensor(self._restored(scalar), ()))
+
+
+def _points(count: int) -> np.ndarray:
+    """Values for `count` predictors. The first takes each of the probes."""
+    shares = np.random.default_rng(0).uniform(-0.5, 0.5, (len(_PROBES), count))
+    shares[:, :1] = 1
+    return shares * np.array(_PROBES)[:, None]
 
 
 def _reduced(node: Node, full: Shape, kept: Shape) -> Node:

@@ -29,7 +29,7 @@ from gibbsdsl.lowering.stages import Stage, make_stages
 from gibbsdsl.lowering.tabulation import Tabulation, tabulate
 from gibbsdsl.tracing.functions import trace_own
 from gibbsdsl.tracing.graph import KEY, Law
-from gibbsdsl.tracing.latents import decoded
+from gibbsdsl.updates.truncated import in_value
 from gibbsdsl.updates.base import Classes, Values, by_site
 
 
@@ -117,12 +117,11 @@ class LocalGraph:
         latent, common = self.block.latents[-1], self.common[-1]
         if whole == latent.space and not latent.ends:
             return self._natural(self.common_density, {common: whole})
-        value = substitute(decoded(latent).node, {latent.leaf: common}, lambda node: True)
         free = placeholder(common.name, common.shape, common.dtype)
-        uncut = {value: trace_own(whole.decode, Tensor(free, free.shape)).node}
+        uncut = in_value(latent, common, trace_own(whole.decode, Tensor(free, free.shape)).node)
         density = substitute(self.common_density, uncut, lambda node: node.reads([common]))
         if density.reads([common]):
-            raise NoRule(value)
+            raise NoRule(density)
         return self._natural(density, {free: whole})
 
     def _natural(self, density: Node, spaces: dict[Node, Space]) -> dict[Statistic, Tensor]:

@@ -27,6 +27,7 @@ _MOVING_ENTRIES = 2**14
 _MOST_SITES = 2**17
 _MOST_TANGLED = 2048
 _MOST_CLUSTERED = 2**22
+_MOST_BLOCKS = 8
 _TIED = 3.0
 """An interaction of this size makes some states of its sites about e^-6 as likely as others."""
 _CRITICAL = 1.05
@@ -135,7 +136,7 @@ def _tied_blocks(graph: Graph, factors: Factors) -> list[Step]:
     waiting, steps = np.diff(ties.indptr) > 0, list[Step]()
     visits = np.zeros(len(groups))
     largest = max(64, factors.counts.max() ** 2)
-    while waiting.any() and len(steps) < 3:
+    while waiting.any() and len(steps) < _MOST_BLOCKS:
         # Groups that are still waiting go one after another, so that the last ones stay whole.
         priority = np.where(waiting, 1 + groups - visits / 4, 0)
         order = eliminate(links, factors.counts, largest, priority)

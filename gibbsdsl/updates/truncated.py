@@ -17,6 +17,8 @@ from jax import Array
 from gibbsdsl.analysis.algebra import INVERSE, LINEAR, LOG, LOG_COMPLEMENT, Statistic
 from gibbsdsl.families.spaces import Between, HalfLine, Space
 from gibbsdsl.ir.bounds import bounds, sign
+from gibbsdsl.ir.build import apply, substitute
+from gibbsdsl.tracing.latents import decoded
 from gibbsdsl.ir.nodes import Data, Node
 from gibbsdsl.random.source import Source
 from gibbsdsl.random.variates import log_concave
@@ -91,6 +93,22 @@ def interval(latent: Latent) -> tuple[float, float] | None:
     else:
         return None
     return (low, high) if low >= 0 else None
+
+
+def in_value(latent: Latent, stored: Node, value: Node) -> dict[Node, Node]:
+    """What a density makes of the `stored` form of a latent with an `interval`, in its `value`."""
+    low, high = interval(latent) or (0, 1)
+    above = apply("sub", value, low)
+    found = {substitute(decoded(latent).node, {latent.leaf: stored}, lambda node: True): value}
+    if isinstance(latent.space, HalfLine):
+        return {apply("exp", stored): above} | found
+    share = apply("div", above, high - low)
+    rest = apply("div", apply("sub", high, value), high - low)
+    return {
+        apply("logistic", stored): share,
+        apply("softplus", apply("neg", stored)): apply("neg", apply("log", share)),
+        apply("softplus", stored): apply("neg", apply("log", rest)),
+    } | found
 
 
 def match_truncated(

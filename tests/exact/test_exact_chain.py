@@ -26,6 +26,10 @@ def ring(size=3):
     return build(ring_terms, s=gd.Finite([-1, 1], size))
 
 
+def strong_ring():
+    return build(lambda s: 2 * ring_terms(s), s=gd.Finite([-1, 1], 4))
+
+
 def potts():
     return build(
         lambda a, b: jnp.asarray(PAIRS)[a, b],
@@ -63,6 +67,7 @@ CASES = {
     "joint": lambda: (potts(), [gd.Gibbs("a", "b")]),
     "overlapping": lambda: (potts(), [gd.Gibbs("a", "b"), gd.Gibbs("b", sites="single")]),
     "default": lambda: (potts(), []),
+    "elimination": lambda: (strong_ring(), []),
     "metropolis": lambda: (ring(), [gd.Metropolis("s")]),
     "metropolis block": lambda: (potts(), [gd.Metropolis("a", "b")]),
     "metropolis wide": lambda: (build(k=dist.Binomial(40, 0.3)), [gd.Metropolis("k")]),
