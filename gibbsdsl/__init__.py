@@ -43,6 +43,7 @@ def __getattr__(name: str) -> object:
 
 
 __all__ = [
+    "NUTS",
     "Constrained",
     "ConvergenceWarning",
     "Finite",
@@ -60,9 +61,8 @@ __all__ = [
     "Real",
     "Simplex",
     "Slice",
-    "NUTS",
-    "Tempering",
     "SystematicScan",
+    "Tempering",
     "compile",
     "log_likelihood",
     "logp",

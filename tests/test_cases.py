@@ -104,7 +104,7 @@ def test_a_wide_term_stays_linear():
 def test_a_hub_stays_linear():
     model = build(lambda s: s[0] * s[1:], s=gd.Finite(SPINS, 100_001))
     model.deterministic(lambda s: (s[0] * s[1:]).mean(), name="agreement")
-    assert gd.plan(model)["s"].colours == 2
+    assert gd.plan(model, updates=gd.Gibbs("s"))["s"].colours == 2
     assert_mean(run(model, draws=100, warmup=10, keep="agreement")["agreement"], np.tanh(1))
 
 

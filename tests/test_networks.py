@@ -26,7 +26,9 @@ def network(name):
     return model
 
 
-@pytest.mark.parametrize("name", ["alarm", *(pytest.param(n, marks=pytest.mark.slow) for n in ["asia", *LARGE])])
+@pytest.mark.parametrize(
+    "name", ["alarm", *(pytest.param(n, marks=pytest.mark.slow) for n in ["asia", *LARGE])]
+)
 def test_marginals(name):
     model = network(name)
     for case in reference(f"networks/{name}/marginals.json")["cases"]:
@@ -40,5 +42,7 @@ def test_marginals(name):
 def test_chest_clinic():
     _, case = reference("networks/asia/marginals.json")["cases"]
     draws = run(chest_clinic.model, fix={"visited_asia": 1, "abnormal_xray": 1, "breathless": 1})
-    for name, (yes, _) in zip(["tuberculosis", "smokes", "cancer", "bronchitis"], case["marginals"][1:], strict=False):
+    for name, (yes, _) in zip(
+        ["tuberculosis", "smokes", "cancer", "bronchitis"], case["marginals"][1:], strict=False
+    ):
         assert_mean(draws[name], yes, within=0.01)

@@ -108,8 +108,10 @@ def _number(node: Node) -> float | None:
     return float(node.value.item()) if isinstance(node, Data) and node.size == 1 else None
 
 
-def coefficients(density: Node, leaves: Mapping[Node, Space], constant: bool = False) -> dict[Statistic, Node]:
-    """The coefficient of each statistic, and if asked the `constant`, where `leaves` store one site.
+def coefficients(
+    density: Node, leaves: Mapping[Node, Space], constant: bool = False
+) -> dict[Statistic, Node]:
+    """Each statistic's coefficient, and if asked the `constant`, where `leaves` store one site.
 
     For a vector, it has leading axes for the components, in front of the density's own.
     """

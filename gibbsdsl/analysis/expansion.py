@@ -12,7 +12,7 @@ from scipy import sparse
 
 from gibbsdsl.analysis.predictors import Linear, NotLinear, Predictor, spread
 from gibbsdsl.analysis.terms import guard_of
-from gibbsdsl.ir.build import add_all, apply, mapped, substitute, total
+from gibbsdsl.ir.build import add_all, apply, mapped, positions, read, substitute, total
 from gibbsdsl.ir.derivative import degree, derivative
 from gibbsdsl.ir.nodes import Data, Input, Node, Shape, Tensor, data, varying_axes
 
@@ -43,7 +43,6 @@ class Expansion:
     def __init__(self, terms: Sequence[Node], leaves: Sequence[Input]) -> None:
         self._linear = linear = Linear(leaves)
         self.size, self.gaussian = linear.size, True
-        self.rows = sum(term.size for term in terms)
         alike: dict[object, list[Node]] = {}
         for term in terms:
             lifted = linear.lift(term)
@@ -63,12 +62,16 @@ class Expansion:
         """For each group of terms, the inputs that it reads and its number of predictors."""
         for group in alike.values():
             self._differentiate(add_all(group))
+        self.cost = sum(t.size for t in terms) + sum(p.matrix.nnz for p in self._slopes)
+        """About what one evaluation of the terms costs."""
         self.slopes = [
             Slope(own.matrix, Tensor(self._restored(node), own.node.shape))
             for own, nodes in self._slopes.items()
             for node in self._by_dependence(nodes)
         ]
-        self.bends = [bend for pair, nodes in self._bends.items() for bend in self._bent(*pair, nodes)]
+        self.bends = [
+            bend for pair, nodes in self._bends.items() for bend in self._bent(*pair, nodes)
+        ]
 
     def _differentiate(self, node: Node) -> None:
         own = self._linear.read_by(node)
@@ -79,7 +82,9 @@ class Expansion:
             for a, b in combinations_with_replacement(slopes, 2)
             if (bend := derivative(slopes[a], b.stand_in)) is not None
         }
-        if degree(node, [p.stand_in for p in own]) > 2 and not self._concave(node, slopes, list(second.values())):
+        if degree(node, [p.stand_in for p in own]) > 2 and not self._concave(
+            node, slopes, list(second.values())
+        ):
             raise NotLinear
         for p, slope in slopes.items():
             self._slopes.setdefault(p, []).append(_reduced(slope, node.shape, p.node.shape))
@@ -95,13 +100,19 @@ class Expansion:
         inputs = frozenset().union(*(node.inputs for node in nodes))
         for point in _points(len(own)):
             done: dict[Node, Node] = {x: data(np.zeros(x.shape), x.dtype, True) for x in inputs}
-            done |= {p.stand_in: data(v, p.node.dtype, True) for p, v in zip(own, point, strict=True)}
+            done |= {
+                p.stand_in: data(v, p.node.dtype, True) for p, v in zip(own, point, strict=True)
+            }
             try:
                 values = [substitute(node, done, lambda node: bool(node.inputs)) for node in nodes]
             except (NotImplementedError, TypeError, ValueError) as error:  # No derivative.
                 raise NotLinear from error
             found.append(
-                [np.broadcast_to(v.value, shape).flat[::step] for v in values if isinstance(v, Data)]
+                [
+                    np.broadcast_to(v.value, shape).flat[::step]
+                    for v in values
+                    if isinstance(v, Data)
+                ]
             )
         return np.array(found, float)
 
@@ -142,7 +153,12 @@ class Expansion:
                 yield Bend(left, right, Tensor(self._restored(node), shape))
             for scalar, factor in parts or ():
                 assert isinstance(factor, Data)
-                scaled = sparse.diags_array(np.broadcast_to(factor.value, shape).ravel()) @ right
+                scaled = (
+                    sparse.diags_array(
+                        np.broadcast_to(factor.value, (1,) * factor.ndim + shape).ravel()
+                    )
+                    @ right
+                )
                 yield Bend(left, scaled, Tensor(self._restored(scalar), ()))
 
 
@@ -154,7 +170,8 @@ def _points(count: int) -> np.ndarray:
 
 
 def _reduced(node: Node, full: Shape, kept: Shape) -> Node:
-    return total(node, full, [a for a in varying_axes(full) if a not in varying_axes(kept)])
+    axes = [axis for axis in varying_axes(full) if axis not in varying_axes(kept)]
+    return read(total(node, full, axes), positions(kept))
 
 
 def _separated(node: Node, depth: int) -> list[tuple[Node, Node]] | None:

@@ -10,6 +10,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -130,7 +131,7 @@ class Factors:
         def table(probe: Probe) -> Array:
             def at(digits: Array) -> Array:
                 codes = jnp.minimum(digits[known(probe.colours)()], known(self.counts - 1)())
-                if self.held.any():
+                if current is not None and self.held.any():
                     codes = jnp.where(known(self.held)() > 0, current, codes)
                 values = scope(self.split(codes)).tensor(Tensor(probe.node, probe.node.shape))
                 whole = len(probe.rows) == probe.node.size
@@ -166,7 +167,7 @@ class Factors:
         return found
 
 
-def at_once[T](function: Callable[[], T]) -> T:
+def at_once(function: Callable[[], Any]) -> Any:
     """The NumPy result of `function`, compiled as one program, even while another is traced."""
     with jax.core.eval_context():
         jaxpr, shapes = jax.make_jaxpr(function, return_shape=True)()

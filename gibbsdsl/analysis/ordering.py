@@ -36,7 +36,9 @@ def eliminate(
 
     def cost(site: int) -> tuple[float, float, int]:
         own = around[site]
-        states = math.prod(sizes[other] for other in own) * sizes[site] if len(own) < 32 else math.inf
+        states = (
+            math.prod(sizes[other] for other in own) * sizes[site] if len(own) < 32 else math.inf
+        )
         if states > largest:
             return math.inf, len(own), site
         return sum(len(own - around[other]) - 1 for other in own), states, site

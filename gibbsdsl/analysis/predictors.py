@@ -14,7 +14,19 @@ import numpy as np
 from scipy import sparse
 
 from gibbsdsl.ir.build import add_all, apply, as_index, call, positions, read
-from gibbsdsl.ir.nodes import Call, Data, Input, Map, Node, Read, Shape, Sum, Where, placeholder, walk
+from gibbsdsl.ir.nodes import (
+    Call,
+    Data,
+    Input,
+    Map,
+    Node,
+    Read,
+    Shape,
+    Sum,
+    Where,
+    placeholder,
+    walk,
+)
 from gibbsdsl.ir.tables import flatten, grid
 
 _MOST_PREDICTORS = 12
@@ -94,7 +106,9 @@ class Linear:
             operands = (self._lift(operand, index, depth) for operand in node.operands)
             return apply(node.operation, *operands, parameter=node.parameter)
         if isinstance(node, Call) and not any(node.function.core_shapes) and not node.core_shape:
-            return call(node.function, [self._lift(a, index, depth) for a in node.operands])[node.result]
+            return call(node.function, [self._lift(a, index, depth) for a in node.operands])[
+                node.result
+            ]
         if isinstance(node, Sum) and not node.segments:
             lengths = [node.summand.shape[axis] for axis in node.axes]
             if math.prod(lengths) <= _LONGEST_SUM:
@@ -158,7 +172,9 @@ class Linear:
         if operation == "neg":
             return self._of(first, shape, -1)
         if operation == "where" and isinstance(first, Data):
-            return self._of(node.operands[1], shape, first.value) + self._of(last, shape, ~first.value)
+            return self._of(node.operands[1], shape, first.value) + self._of(
+                last, shape, ~first.value
+            )
         if operation == "mul" and isinstance(first, Data):
             return self._of(last, shape, first.value)
         if operation in ("mul", "div") and isinstance(last, Data):

@@ -64,6 +64,7 @@ def derivative(root: Node, of: Node) -> Node | None:
 def _slope(node: Node, position: int) -> Node:
     """The derivative of an elementwise `node` by one operand."""
     first, last = node.operands[0], node.operands[-1]
+    identity: object
     if isinstance(node, Map):
         if node.operation in ("add", "sub"):
             return data(-1 if position and node.operation == "sub" else 1, node.dtype)

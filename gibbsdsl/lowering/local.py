@@ -29,8 +29,8 @@ from gibbsdsl.lowering.stages import Stage, make_stages
 from gibbsdsl.lowering.tabulation import Tabulation, tabulate
 from gibbsdsl.tracing.functions import trace_own
 from gibbsdsl.tracing.graph import KEY, Law
-from gibbsdsl.updates.truncated import in_value
 from gibbsdsl.updates.base import Classes, Values, by_site
+from gibbsdsl.updates.truncated import in_value
 
 
 class LocalGraph:

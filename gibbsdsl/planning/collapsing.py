@@ -35,7 +35,9 @@ def collapsed_step(graph: Graph, own: Step, free: Sequence[Latent]) -> Step | No
     if rest or not own.exact or own.colours > 1 or latent.leaf.size < 2:
         return None
     if isinstance(latent.space, Finite):
-        if latent.size * len(latent.space.values) > _MOST_LABEL_VALUES or latent.element_rank < len(latent.batch):
+        if latent.size * len(latent.space.values) > _MOST_LABEL_VALUES or latent.element_rank < len(
+            latent.batch
+        ):
             return None
     elif not isinstance(latent.space, HalfLine | Between | Simplex):
         return None
@@ -43,7 +45,9 @@ def collapsed_step(graph: Graph, own: Step, free: Sequence[Latent]) -> Step | No
     near = [node for node in nodes if node.size <= 2 * latent.leaf.size]
     tied = [x for x in free if x is not latent and any(x.leaf in node.inputs for node in near)]
     movers = few(x for x in tied if x.leaf.size < latent.leaf.size)
-    if not movers or (latent.space.discrete and any(not x.space.discrete and x not in movers for x in tied)):
+    if not movers or (
+        latent.space.discrete and any(not x.space.discrete and x not in movers for x in tied)
+    ):
         return None
     terms = block_terms(graph, Block((latent, *movers), 0))
     inner = analyse(own.structure.block, [term for term in terms if latent.leaf in term.inputs])
@@ -57,7 +61,9 @@ def collapsed_step(graph: Graph, own: Step, free: Sequence[Latent]) -> Step | No
         return None
     outer = [term for term in terms if latent.leaf not in term.inputs]
     # Rows that read none of its sites, such as those of known labels, are in no site's integral.
-    blank: dict[Node, Node] = {latent.leaf: data(np.zeros(latent.leaf.shape), latent.leaf.dtype, True)}
+    blank: dict[Node, Node] = {
+        latent.leaf: data(np.zeros(latent.leaf.shape), latent.leaf.dtype, True)
+    }
     for term in inner.terms:
         rest_of_term = substitute(term.node, blank, lambda node: latent.leaf in node.inputs)
         outer.append(total(apply("where", term.references[0].mask, 0, rest_of_term), term.shape))
@@ -94,7 +100,9 @@ def _log_integral(local: LocalGraph) -> Node:
         return apply("add", constant, apply("sub", parts, _log_gamma(apply("add", shape, other))))
     if isinstance(space, Simplex) and not found:
         full: Shape = np.broadcast_shapes(shape.shape, (value.size, *density.shape))
-        parts, both = (total(node, full, [-density.ndim - 1]) for node in (_log_gamma(shape), shape))
+        parts, both = (
+            total(node, full, [-density.ndim - 1]) for node in (_log_gamma(shape), shape)
+        )
         return apply("add", constant, apply("sub", parts, _log_gamma(both)))
     raise NoRule(density)
 
@@ -116,5 +124,7 @@ def indicator_steps(graph: Graph, latents: Sequence[Latent]) -> Iterator[Step]:
             except NoRule:
                 continue
             if all({SQUARE} <= form.keys() <= {LINEAR, SQUARE} for form in forms):
-                yield Step(structure, Indicator(), f"{flag.name} is drawn with {real.name} integrated out")
+                yield Step(
+                    structure, Indicator(), f"{flag.name} is drawn with {real.name} integrated out"
+                )
                 break

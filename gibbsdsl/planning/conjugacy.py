@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from contextlib import suppress
 
-from gibbsdsl.families.spaces import Between, HalfLine
-from gibbsdsl.updates.base import Update
-from gibbsdsl.updates.truncated import interval, match_truncated
 from gibbsdsl.analysis.algebra import NoRule
 from gibbsdsl.analysis.structure import Structure
+from gibbsdsl.families.spaces import Between, HalfLine
 from gibbsdsl.ir.bounds import bounds
 from gibbsdsl.ir.nodes import Call, Map, Node, Where, walk
 from gibbsdsl.ir.operations import PREDICATES
 from gibbsdsl.lowering.local import local_graphs
 from gibbsdsl.tracing.graph import Graph
+from gibbsdsl.updates.base import Update
 from gibbsdsl.updates.conjugate import Conjugate, match, may_be_conjugate
+from gibbsdsl.updates.truncated import interval, match_truncated
 
 
 def derive(graph: Graph, structure: Structure) -> Update | str:

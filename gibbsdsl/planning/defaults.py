@@ -42,14 +42,18 @@ def default_steps(graph: Graph, latents: Sequence[Latent], own: Sequence[Step]) 
     joint = list(indicator_steps(graph, latents))
     flags = {step.structure.block.latents[0] for step in joint}
     joint += field_steps(graph, latents)
-    done = flags | {x for step in joint if step.structure.block.latents[0] not in flags for x in step.moved}
+    done = flags | {
+        x for step in joint if step.structure.block.latents[0] not in flags for x in step.moved
+    }
     structures = {x: _elements(graph, x) for x in latents if x not in done}
     glassy = False
     for group in connected(graph, [x for x in structures if isinstance(x.space, Finite)]):
         if len(group) > 1 or structures[group[0]].colouring.count > 1:
             found = joint_moves(graph, {x: structures[x] for x in group})
             joint, glassy = joint + found.steps, glassy or found.glassy
-            structures = {x: s for x, s in structures.items() if not (found.complete and x in group)}
+            structures = {
+                x: s for x, s in structures.items() if not (found.complete and x in group)
+            }
     for group in list(tied_groups(structures)):
         reason = "few states, tied so strongly that one at a time could stick"
         joint.append(Step(whole(graph, group), Enumeration(), reason))
@@ -57,10 +61,12 @@ def default_steps(graph: Graph, latents: Sequence[Latent], own: Sequence[Step]) 
     plain = {x: _noted(graph, x, _plain(graph, structure)) for x, structure in structures.items()}
     sliced = {x: step for x, step in plain.items() if isinstance(step.kernel, SliceSampling)}
     size = sum(x.leaf.size for x in graph.latents)
-    wavy = size <= _MOST_TEMPERED_REALS and any(may_have_modes(s.structure) for s in sliced.values())
+    wavy = size <= _MOST_TEMPERED_REALS and any(
+        may_have_modes(s.structure) for s in sliced.values()
+    )
     if len(latents) == len(graph.latents) and (wavy or (glassy and size <= MOST_SITES)):
         reason = "its terms can make separate modes" if wavy else "strong couplings that conflict"
-        return [tempered_step(graph, plain_steps, reason), *joint]
+        return [*plain.values(), *joint, tempered_step(graph, plain_steps, reason)]
     for step in [*own, *plain.values()]:
         if collapsed := collapsed_step(graph, step, latents):
             joint.append(collapsed)

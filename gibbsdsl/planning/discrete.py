@@ -61,7 +61,9 @@ def joint_moves(graph: Graph, structures: Mapping[Latent, Structure]) -> Joint:
     block = Block(tuple(structures), 0)
     sheet = any(map(_is_sheet, structures.values()))
     narrow = block.site_size <= _MOST_SITES and not sheet
-    if not narrow and (block.site_size > _MOST_CLUSTERED or not all(map(_may_order, structures.values()))):
+    if not narrow and (
+        block.site_size > _MOST_CLUSTERED or not all(map(_may_order, structures.values()))
+    ):
         return Joint([])
     try:
         factors = Factors(block, block_terms(graph, block))

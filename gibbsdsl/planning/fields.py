@@ -24,8 +24,8 @@ LARGEST_DENSE = 128
 _LARGEST_FIELD = 2**18
 _MOST_TRIED = 24
 _FREE_COST = 2**20
-_COST_PER_ROW = 64
-"""A factorisation may cost this much for each row of the terms, which plain Gibbs must also read."""
+_COST_PER_ROW = 24
+"""A factorisation may cost this much for each row of the terms, which plain Gibbs also reads."""
 _ROWS_PER_ELEMENT = 4
 """A variable with more rows than this for each element of the field is hardly tied to the field."""
 
@@ -96,7 +96,7 @@ def _steps(
     if expansion.size == 1 and not hypers:
         return
     rows = sum(f.terms.node.size for f in graph.factors if f.terms.node.reads(leaves))
-    reference = Reference(expansion, leaves, _FREE_COST + _COST_PER_ROW * max(rows, expansion.rows))
+    reference = Reference(expansion, leaves, _FREE_COST + _COST_PER_ROW * (rows + expansion.cost))
     if not (hypers or reference.coupled):
         return
     if expansion.gaussian and not hypers and expansion.size <= LARGEST_DENSE:

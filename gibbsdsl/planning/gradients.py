@@ -26,7 +26,9 @@ _LARGEST = 2**14
 def nuts_steps(graph: Graph, sliced: Mapping[Latent, Step]) -> Iterator[Step]:
     for group in connected(graph, list(sliced)):
         structures = [sliced[latent].structure for latent in group]
-        tied = len(group) > 1 or structures[0].colouring.count > 1 or structures[0].block.site_size > 1
+        tied = (
+            len(group) > 1 or structures[0].colouring.count > 1 or structures[0].block.site_size > 1
+        )
         # Under latent labels, a conditional changes too much for one metric to suit it.
         labelled = any(term.latent for structure in structures for term in structure.terms)
         if tied and not labelled and sum(latent.leaf.size for latent in group) <= _LARGEST:

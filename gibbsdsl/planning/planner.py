@@ -5,31 +5,29 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from gibbsdsl.analysis.block import Block
 from gibbsdsl.analysis.colouring import Lattice
+from gibbsdsl.analysis.factors import TooWide
 from gibbsdsl.analysis.structure import Structure, analyse, block_terms
 from gibbsdsl.analysis.sufficiency import with_sums_taken
 from gibbsdsl.errors import ModelError, suggestion
 from gibbsdsl.families.spaces import Continuous, Finite
-from gibbsdsl.planning.conjugacy import derive
-from gibbsdsl.planning.plan import Plan, Step
-from gibbsdsl.planning.pooling import pooled
-from contextlib import suppress
-from gibbsdsl.analysis.factors import TooWide
 from gibbsdsl.planning import discrete, fields
 from gibbsdsl.planning.collapsing import indicator_steps
+from gibbsdsl.planning.conjugacy import derive
 from gibbsdsl.planning.defaults import default_steps, plain_steps
 from gibbsdsl.planning.gradients import why_no_gradient
-from gibbsdsl.planning.tempering import tempered_step
-from gibbsdsl.updates.nuts import NoUTurn
+from gibbsdsl.planning.plan import Plan, Step
+from gibbsdsl.planning.pooling import pooled
 from gibbsdsl.planning.requests import NUTS, Gibbs, Metropolis, Request, Sites, Slice, Tempering
-from gibbsdsl.planning.ties import tied_groups
+from gibbsdsl.planning.tempering import tempered_step
 from gibbsdsl.tracing.graph import Graph, Latent, Law, UserSampler
-from gibbsdsl.updates.base import Update
 from gibbsdsl.updates.enumeration import Enumeration, log_states
 from gibbsdsl.updates.metropolis import RandomWalk
+from gibbsdsl.updates.nuts import NoUTurn
 from gibbsdsl.updates.slice import SliceSampling
 from gibbsdsl.updates.user import UserConditional, UserProposal
 

@@ -88,7 +88,7 @@ class Cholesky:
         hubs, left = np.flatnonzero(is_hub), np.flatnonzero(~is_hub)
         graph, self._hubs = graph[left][:, left], len(hubs)
         self.cost = len(left) * self._hubs * (1 + self._hubs / _DENSE_SPEED)
-        levels = []
+        levels: list[tuple[np.ndarray, sparse.coo_array, np.ndarray]] = []
         while len(left) and len(levels) < _MOST_LEVELS:
             chosen = _independent(graph)
             touched = graph[chosen]

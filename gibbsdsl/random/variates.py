@@ -98,9 +98,7 @@ def bent_exponential(source: Source, shape: Shape, rate: Array, bend: Array, hig
     return _reject(source, shape, attempt)
 
 
-def log_concave(
-    source: Source, fall: Callable[[Array], Array], left: Array, right: Array
-) -> Array:
+def log_concave(source: Source, fall: Callable[[Array], Array], left: Array, right: Array) -> Array:
     """From exp(`fall`(d)) on (-`left`, `right`), where `fall` is concave with its peak of 0 at 0.
 
     The envelope is flat out to where `fall` is about -1, and follows that chord from there on
@@ -120,7 +118,10 @@ def log_concave(
     masses = jnp.concatenate([width, jnp.exp(-drop) * share / rate])
 
     def attempt(source: Source) -> tuple[Array, Array]:
-        piece, (place, height) = source[0].choose(list(jnp.log(masses))), source[1].uniform((2, *shape))
+        piece, (place, height) = (
+            source[0].choose(list(jnp.log(masses))),
+            source[1].uniform((2, *shape)),
+        )
         beyond = -jnp.log1p(-place * share) / rate
         own = lambda pair: jnp.where(piece % 2 == 0, pair[0], pair[1])  # noqa: E731
         step = own(side * jnp.where(piece < 2, place * width, width + beyond))

@@ -16,9 +16,9 @@ from gibbsdsl.ir.nodes import data
 from gibbsdsl.lowering.program import StepProgram, Stored, make_layouts
 from gibbsdsl.planning.plan import Plan, Step
 from gibbsdsl.planning.tempering import Ladder
-from gibbsdsl.sweep.tempering import Exchange
 from gibbsdsl.random.source import Source
 from gibbsdsl.sweep.scans import PermutedScan, RandomScan, Scan, SystematicScan
+from gibbsdsl.sweep.tempering import Exchange
 from gibbsdsl.updates.base import Clock
 
 _SCALES = {HalfLine, Between, PositiveDefinite}

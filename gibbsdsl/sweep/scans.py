@@ -64,10 +64,7 @@ class RandomScan(Scan):
                         f"variable.{suggestion(name, plan)}"
                     )
             by_latent = {plan.graph.by_name[name]: weight for name, weight in given.items()}
-            given = [
-                next((by_latent[x] for x in s.moved if x in by_latent), 1)
-                for s in plan.steps
-            ]
+            given = [next((by_latent[x] for x in s.moved if x in by_latent), 1) for s in plan.steps]
         if len(given) != len(plan.steps):
             raise ModelError(
                 f"The scan has {len(given)} `weights`, but the plan has {len(plan.steps)} "

@@ -9,7 +9,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from gibbsdsl.families.spaces import Between, Continuous, Finite, HalfLine, Integer, Jumping, PositiveDefinite, Simplex
+from gibbsdsl.families.spaces import (
+    Between,
+    Continuous,
+    Finite,
+    HalfLine,
+    Integer,
+    Jumping,
+    PositiveDefinite,
+    Simplex,
+)
 from gibbsdsl.ir.evaluate import Scope
 from gibbsdsl.ir.nodes import Node, Tensor, data
 from gibbsdsl.ir.stacking import stack_alike
@@ -92,12 +101,14 @@ def component_scales(graph: Graph) -> set[Latent]:
 
     Otherwise one component takes every point, and the others never recover.
     """
-    labels = {x.leaf: x.size for x in graph.latents if isinstance(x.space, Finite)}
+    labels: dict[Node, int] = {x.leaf: x.size for x in graph.latents if isinstance(x.space, Finite)}
     found: set[Latent] = set()
     for inputs in {factor.terms.node.inputs for factor in graph.factors}:
         if points := max((labels.get(leaf, 0) for leaf in inputs), default=0):
             found.update(x for x in graph.latents if x.leaf in inputs and 4 * x.leaf.size < points)
-    return {x for x in found if isinstance(x.space, HalfLine | Between | Simplex | PositiveDefinite)}
+    return {
+        x for x in found if isinstance(x.space, HalfLine | Between | Simplex | PositiveDefinite)
+    }
 
 
 def _scatter(graph: Graph, source: Source, given: Mapping[str, Array], spread: Spread) -> Start:
@@ -123,7 +134,12 @@ def _scatter(graph: Graph, source: Source, given: Mapping[str, Array], spread: S
 
 
 def _dispersed(
-    latent: Latent, source: Source, spread: Spread, ends: list[Array], centre: Array | None, even: bool
+    latent: Latent,
+    source: Source,
+    spread: Spread,
+    ends: list[Array],
+    centre: Array | None,
+    even: bool,
 ) -> Array:
     space = latent.space
     # On the whole line a wide probe must outreach any table, as it does in logs.

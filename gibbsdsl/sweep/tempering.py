@@ -43,7 +43,9 @@ class Exchange(Update):
         states = jax.vmap(self._kernel.initial)(blank)
         return _Replicas(jnp.int32(0), jnp.zeros(()), jnp.zeros(rungs - 1), states)
 
-    def step(self, conditional: Conditional, source: Source, tuning: _Replicas, clock: Clock) -> Move:
+    def step(
+        self, conditional: Conditional, source: Source, tuning: _Replicas, clock: Clock
+    ) -> Move:
         ladder, kernel, latents = self._ladder, self._kernel, conditional.block.latents
         rung = jnp.arange(ladder.rungs, dtype=jnp.int32)
         heights = jnp.concatenate([jnp.zeros(1), jnp.cumsum(jax.nn.softmax(tuning.gaps))])

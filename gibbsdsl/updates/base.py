@@ -95,8 +95,6 @@ class Update:
     exact = False
     """Whether it is a draw from the conditional itself."""
     rejects = False
-    couples = False
-    """Whether all its draws tell the source their law, so that two chains can be made to meet."""
     view: Literal["density", "logits", "natural"] | None = "density"
     """What it asks its conditional for, so that the parts which stay the same can be prepared."""
 

@@ -54,7 +54,7 @@ def _clusters(count: int, first: Array, second: Array) -> Array:
         roots = carry[0].at[jnp.maximum(a, b)].min(jnp.minimum(a, b), mode="promise_in_bounds")
         return lax.while_loop(lambda c: c[1], flatten, (roots, (a != b).any()))[0], (a != b).any()
 
-    return lax.while_loop(lambda c: c[1], hook, (jnp.arange(count, dtype=np.int32), True))[0]
+    return lax.while_loop(lambda c: c[1], hook, (jnp.arange(count, dtype=np.int32), jnp.asarray(True)))[0]
 
 
 def ferromagnet(factors: Factors) -> SwendsenWang | None:
@@ -66,7 +66,9 @@ def ferromagnet(factors: Factors) -> SwendsenWang | None:
     for probe, table in zip(factors.probes, factors.known_tables, strict=True):
         if probe.scopes.shape[1] > 2:
             return None
-        table = np.broadcast_to(table.reshape(*(*probe.radices, 1)[:2], -1), (values, values, len(probe.rows)))
+        table = np.broadcast_to(
+            table.reshape(*(*probe.radices, 1)[:2], -1), (values, values, len(probe.rows))
+        )
         # Make the first axis that of each row's first site.
         table = np.where(probe.colours[probe.scopes[:, 0]] == 0, table, table.swapaxes(0, 1))
         paired = (probe.scopes >= 0).sum(1) == 2

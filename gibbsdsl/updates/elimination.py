@@ -61,7 +61,12 @@ class Elimination(Update):
         for probe in self.factors.probes:
             owners, index = self._lookups(probe.scopes, probe.places)
             row, state = np.nonzero(np.arange(self._shape[0]) < self._states[owners, None])
-            rows.append(((owners[row] * size + state * self._shape[1])[:, None] + np.arange(self._shape[1])).ravel())
+            rows.append(
+                (
+                    (owners[row] * size + state * self._shape[1])[:, None]
+                    + np.arange(self._shape[1])
+                ).ravel()
+            )
             columns.append((start + index[row, state] * len(owners) + row[:, None]).ravel())
             start += probe.size
         places = np.concatenate(rows), np.concatenate(columns)
@@ -78,11 +83,11 @@ class Elimination(Update):
 
         def pass_on(turn: Array, tables: Array) -> Array:
             message = logsumexp(_row(tables, turn), -1)
-            # The greatest of the entries that are used is zero, so that a long chain keeps its digits.
+            # Each message has its peak at zero, so that a long chain keeps its digits.
             message = rows_at(message, _row(index, turn))
             target = _row(owners, turn)
             updated = _row(tables, target) + jnp.maximum(message - message.max(), FORBIDDEN)
-            return lax.dynamic_update_index_in_dim(tables, updated, target, 0)
+            return _written(tables, updated, target)
 
         spare = jnp.concatenate([tables, jnp.zeros((1, *self._shape))])
         return lax.fori_loop(jnp.int32(0), jnp.int32(count), pass_on, spare)
@@ -101,19 +106,27 @@ class Elimination(Update):
             tables = self._summed(factors.tables(conditional.scope, current))
         parents, tables = self._members[:, 1:], tables.reshape(-1, self._shape[1])
         sites, strides, others = (
-            known(a)() for a in (self._sites, self._strides * (parents >= 0), np.maximum(parents, 0))
+            known(a)()
+            for a in (self._sites, self._strides * (parents >= 0), np.maximum(parents, 0))
         )
 
         def draw(turn: Array, codes: Array) -> Array:
             turn = count - 1 - turn
-            state = (rows_at(codes, _row(others, turn)) * _row(strides, turn)).sum(dtype=np.int32)
+            given = [_row(codes, other) for other in _row(others, turn)]
+            state = (jnp.stack(given) * _row(strides, turn)).sum(dtype=np.int32)
             logits = _row(tables, turn * self._shape[0] + state)
             logits = jnp.where(logits > FORBIDDEN / 2, logits, -jnp.inf)
             code = source[turn].choose(list(logits) if len(logits) <= 4 else logits)
-            return lax.dynamic_update_index_in_dim(codes, code, _row(sites, turn), 0)
+            return _written(codes, code, _row(sites, turn))
 
         return Move(factors.split(lax.fori_loop(jnp.int32(0), jnp.int32(count), draw, current)))
 
 
 def _row(array: Array, index: Array) -> Array:
     return lax.dynamic_index_in_dim(array, index, keepdims=False, allow_negative_indices=False)
+
+
+def _written(array: Array, row: Array, index: Array) -> Array:
+    # A write that is fused with reads of the same array makes XLA copy all of it.
+    row = lax.optimization_barrier(row)
+    return lax.dynamic_update_index_in_dim(array, row, index, 0, allow_negative_indices=False)

@@ -122,7 +122,9 @@ def _move(
         trial = lax.optimization_barrier(start.free + (fit.root * (point - white)).sum(1))
         found = _Point(trial, *lax.optimization_barrier(evaluate(trial)))
         widths = (_FREEDOM + (point**2).sum()) / (_FREEDOM + (white**2).sum())
-        ratio = found.log_density - search.point.log_density + (_FREEDOM + size) / 2 * jnp.log(widths)
+        ratio = (
+            found.log_density - search.point.log_density + (_FREEDOM + size) / 2 * jnp.log(widths)
+        )
         inside = jnp.where(starting, found.log_density > -jnp.inf, ratio > jnp.log(height))
         left = jnp.where(angle < 0, angle, search.left)
         right = jnp.where(angle > 0, angle, search.right)
@@ -138,7 +140,9 @@ def _move(
 
     start = start._replace(log_density=jnp.where(unknown, -jnp.inf, start.log_density))
     usable = unknown | (start.log_density > -jnp.inf)
-    search = _Search((~unknown).astype(jnp.uint32), first * ~unknown, first - 2 * math.pi, first, usable, start)
+    search = _Search(
+        (~unknown).astype(jnp.uint32), first * ~unknown, first - 2 * math.pi, first, usable, start
+    )
     return lax.while_loop(lambda s: s.waiting & (s.turn < _MOST_SHRINKS), shrink, search).point
 
 
@@ -157,5 +161,9 @@ class EllipticalSlice(Update):
             return coordinates.log_density(conditional, coordinates.moved(current, free)), None
 
         start = coordinates.of(current)
-        free, _, tuning = elliptical(source, tuning, clock, conditional.width, evaluate, start, None)
-        return Move(select((free != start).any(), coordinates.moved(current, free), current), tuning)
+        free, _, tuning = elliptical(
+            source, tuning, clock, conditional.width, evaluate, start, None
+        )
+        return Move(
+            select((free != start).any(), coordinates.moved(current, free), current), tuning
+        )

@@ -129,7 +129,9 @@ class GaussianField(Update):
             marginal = parts.log_density(x, hypers) - gaussian.factor.log_det
             return jnp.where(gaussian.factor.sound, marginal, -jnp.inf), x
 
-        free, x, tuning = elliptical(source[1], tuning, clock, parts.cost, evaluate, parts.free, parts.x)
+        free, x, tuning = elliptical(
+            source[1], tuning, clock, parts.cost, evaluate, parts.free, parts.x
+        )
         return Move(parts.values(x, parts.at(free)), tuning)
 
 
@@ -155,16 +157,24 @@ class NewtonField(Update):
         zeros = jnp.zeros(self.reference.size)
         size = Coordinates(Block(block.latents[self.count :], 0), ()).size
         fixed = (jnp.zeros(self.reference.cholesky.entries), zeros)
-        return _Tuning(jnp.zeros(()), zeros, fixed, zeros, jnp.full((), -0.7, float), initial_fit(size))
+        return _Tuning(
+            jnp.zeros(()), zeros, fixed, zeros, jnp.full((), -0.7, float), initial_fit(size)
+        )
 
     def step(self, conditional: Conditional, source: Source, tuning: _Tuning, clock: Clock) -> Move:
         parts = _Parts(conditional, self.reference, self.count)
         gaussian, fixed = _anchored(parts, tuning, clock)
         u = parts.whitened(gaussian, parts.x)
         # Warm-up leaves a distant start at once, since the gradient there can be far too steep.
-        lost = clock.adapting & ~((u * u).sum() < 25 * len(u) + 400) & jnp.isfinite(gaussian.shift).all()
+        lost = (
+            clock.adapting
+            & ~((u * u).sum() < 25 * len(u) + 400)
+            & jnp.isfinite(gaussian.shift).all()
+        )
         u = jnp.where(lost, 0, u)
-        u, x, density, chance, accepted = _hamiltonian(parts, gaussian, u, source[0], tuning.log_step)
+        u, x, density, chance, accepted = _hamiltonian(
+            parts, gaussian, u, source[0], tuning.log_step
+        )
         x, free, fit = jnp.where(accepted | lost, x, parts.x), parts.free, tuning.fit
         if parts.hypers:
             scope = parts.prepared(gaussian.anchor, False)

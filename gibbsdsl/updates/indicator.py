@@ -27,7 +27,9 @@ class Indicator(Update):
         assert isinstance(space, Finite)
         means, scales, logits = [], [], []
         for code in range(len(space.values)):
-            natural = conditional.natural_parameters(Continuous(), (jnp.asarray(code, space.dtype),))
+            natural = conditional.natural_parameters(
+                Continuous(), (jnp.asarray(code, space.dtype),)
+            )
             means.append(natural.get(LINEAR, 0) / (-2 * natural[SQUARE]))
             scales.append(lax.rsqrt(-2 * natural[SQUARE]))
             # A normal's integral is its height at the mean times its width.

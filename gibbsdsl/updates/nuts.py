@@ -62,7 +62,9 @@ class NoUTurn(Update):
         def at(free: Array, momentum: Array) -> IntegratorState:
             value, gradient = energy(free)
             # Any force that depends on the position alone keeps the sampler right.
-            return IntegratorState(free, momentum, value, jnp.nan_to_num(gradient, posinf=0, neginf=0))
+            return IntegratorState(
+                free, momentum, value, jnp.nan_to_num(gradient, posinf=0, neginf=0)
+            )
 
         start = at(coordinates.of(current), source[0].normal((coordinates.size,)))
         first = jnp.clip(lax.rsqrt(jnp.abs(start.z_grad)), 1e-10, 1)
@@ -126,6 +128,8 @@ def _metric(spreads: Array, visits: Array) -> Array:
     # While there are fewer draws than coordinates, both covariances lean on their diagonals.
     lean = jnp.minimum(1, (3 * len(scales) / visits) ** 6) + 1e-10
     outer = scales[:, None] * scales
-    draws, gradients = (c + lean * jnp.diag(jnp.diagonal(c)) for c in (spreads[0] / outer, spreads[1] * outer))
+    draws, gradients = (
+        c + lean * jnp.diag(jnp.diagonal(c)) for c in (spreads[0] / outer, spreads[1] * outer)
+    )
     half = power(gradients, 0.5)
     return scales[:, None] * (power(gradients, -0.5) @ power(half @ draws @ half, 0.25))

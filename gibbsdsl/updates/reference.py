@@ -16,7 +16,6 @@ from gibbsdsl.ir.nodes import Input, Node, Tensor
 from gibbsdsl.ir.products import Product, known, product_with
 from gibbsdsl.random.cholesky import Cholesky, TooDense
 
-
 _Parts = list[tuple[Tensor, Product]]
 
 
@@ -25,16 +24,19 @@ class _Route(NamedTuple):
 
     weights: Tensor
     numbers: Callable[[Array], Array]
-    count: int
+    size: int
     number: np.ndarray
     row: np.ndarray
     column: np.ndarray
     factor: np.ndarray
 
 
-def _scaled(bend: Bend) -> _Route:
+def _scaled(bend: Bend, budget: float) -> _Route:
     left, right = bend.left, bend.right
-    if left.nnz > 0.2 * np.prod(left.shape):
+    pairs = np.diff(left.indptr).astype(float) @ np.diff(right.indptr)
+    if min(pairs, len(np.unique(left.indices)) * len(np.unique(right.indices))) > budget:
+        raise TooDense
+    if min(left.nnz, right.nnz) > 0.2 * np.prod(left.shape):
         whole = sparse.coo_array(left.toarray().T @ right.toarray())
     else:
         whole = sparse.coo_array(left.T @ right)
@@ -45,7 +47,7 @@ def _by_row(bend: Bend, budget: float) -> Iterator[_Route]:
     """Columns that most rows fill go through a matrix product, and the rest pair by pair."""
     rows = bend.left.shape[0]
     full = [
-        np.bincount(side.indices, minlength=side.shape[1]) > max(rows / 4, 64) for side in bend[:2]  # type: ignore[attr-defined]
+        np.bincount(side.indices, minlength=side.shape[1]) > max(rows / 4, 64) for side in bend[:2]
     ]
     left, right = (
         sparse.csr_array(side @ sparse.diags_array(~own * 1.0))
@@ -61,7 +63,9 @@ def _by_row(bend: Bend, budget: float) -> Iterator[_Route]:
             row, column = (table.ravel() for table in np.meshgrid(used, columns, indexing="ij"))
             numbers = _weighted(product_with(one[:, used].T), other[:, columns].toarray())
             count = len(row)
-            yield _Route(bend.weights, numbers, count, np.arange(count), row, column, np.ones(count))
+            yield _Route(
+                bend.weights, numbers, count, np.arange(count), row, column, np.ones(count)
+            )
     first = left.tocoo()
     partners = np.diff(right.indptr)[first.row]
     if partners.sum() > budget:
@@ -91,11 +95,13 @@ class Reference:
         routes = [
             route
             for bend in expansion.bends
-            for route in (_by_row(bend, budget) if bend.weights.shape else [_scaled(bend)])
+            for route in (_by_row(bend, budget) if bend.weights.shape else [_scaled(bend, budget)])
         ]
         pattern = sparse.csr_array((self.size, self.size), dtype=bool)
         for route in routes:
-            pattern += sparse.csr_array((route.factor != 0, (route.row, route.column)), pattern.shape)
+            pattern += sparse.csr_array(
+                (route.factor != 0, (route.row, route.column)), pattern.shape
+            )
         self.coupled = bool(sparse.triu(pattern + pattern.T, 1).count_nonzero())
         self.cholesky = Cholesky(pattern + pattern.T, budget)
         self._bends = [(route.weights, self._placed(route)) for route in routes]
@@ -106,7 +112,9 @@ class Reference:
         row, column = route.row[used], route.column[used]
         factor = np.where(row == column, 1, 0.5) * route.factor[used]
         places = self.cholesky.slots(row, column), route.number[used]
-        place = product_with(sparse.csr_array((factor, places), (self.cholesky.entries, route.count)))
+        place = product_with(
+            sparse.csr_array((factor, places), (self.cholesky.entries, route.size))
+        )
         return lambda weights: place(route.numbers(weights))
 
     def _chosen(self, parts: _Parts, fixed: bool | None) -> _Parts:

@@ -18,11 +18,11 @@ from gibbsdsl.analysis.algebra import INVERSE, LINEAR, LOG, LOG_COMPLEMENT, Stat
 from gibbsdsl.families.spaces import Between, HalfLine, Space
 from gibbsdsl.ir.bounds import bounds, sign
 from gibbsdsl.ir.build import apply, substitute
-from gibbsdsl.tracing.latents import decoded
 from gibbsdsl.ir.nodes import Data, Node
 from gibbsdsl.random.source import Source
 from gibbsdsl.random.variates import log_concave
 from gibbsdsl.tracing.graph import Latent
+from gibbsdsl.tracing.latents import decoded
 from gibbsdsl.updates.base import Clock, Conditional, Move, Update, select
 
 
@@ -83,7 +83,9 @@ class Truncated(Update):
 
 def interval(latent: Latent) -> tuple[float, float] | None:
     """The ends of a latent's values, if they are positive and the same for every element."""
-    known = [e.node.value.item() for e in latent.ends if isinstance(e.node, Data) and e.node.size == 1]
+    known = [
+        e.node.value.item() for e in latent.ends if isinstance(e.node, Data) and e.node.size == 1
+    ]
     if len(known) < len(latent.ends):
         return None
     if isinstance(latent.space, Between):

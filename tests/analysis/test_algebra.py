@@ -7,8 +7,13 @@ import numpyro.distributions as dist
 import pytest
 
 import gibbsdsl as gd
+from gibbsdsl.analysis.sufficiency import with_sums_taken
 from gibbsdsl.families.spaces import Between, Continuous, PositiveDefinite
+from gibbsdsl.planning.defaults import plain_steps
+from gibbsdsl.planning.plan import Plan
+from gibbsdsl.planning.pooling import pooled
 from gibbsdsl.sweep.kernel import Kernel
+from gibbsdsl.tracing.builder import trace
 from gibbsdsl.updates.conjugate import Conjugate
 from tests.harness import assert_mean, assert_moments, build, run
 from tests.lowering.test_random_models import SHAPES, random_density, rearranged
@@ -47,11 +52,17 @@ def statistics_times(natural, space, flat):
     return total
 
 
+def plain_plan(model):
+    graph = with_sums_taken(pooled(trace(model, None, None, None), ()))
+    return Plan(graph, plain_steps(graph))
+
+
 def assert_ratios(model, updates=()):
     """Moving the sites of a colour changes the dense density by what their parameters say."""
     rng = np.random.default_rng(1)
     with jax.enable_x64(True):
-        kernel = Kernel(gd.plan(model, updates=updates), gd.SystematicScan())
+        plan = gd.plan(model, updates=updates) if updates else plain_plan(model)
+        kernel = Kernel(plan, gd.SystematicScan())
         graph, density = kernel.graph, kernel.graph.log_density()
 
         def scattered(latent, shape):

@@ -36,7 +36,9 @@ MODELS = {
     "correlated slopes": lambda: build(
         mean=NORMAL.expand([2]),
         precision=dist.Wishart(4.0, jnp.eye(2)),
-        u=lambda mean, precision: dist.MultivariateNormal(mean, precision_matrix=precision).expand([40]),
+        u=lambda mean, precision: dist.MultivariateNormal(mean, precision_matrix=precision).expand(
+            [40]
+        ),
         y=lambda u: dist.Normal(u[GROUP, 0] + u[GROUP, 1] * X[:, 0], 1.0 + OTHER),
     ),
     "autoregression": lambda: build(
@@ -96,7 +98,7 @@ def test_expansion(name):
 @pytest.mark.parametrize(
     "term",
     [
-        lambda x: -((x[1:] - x[:-1]) ** 2 - 1) ** 2,
+        lambda x: -(((x[1:] - x[:-1]) ** 2 - 1) ** 2),
         lambda x: -jnp.abs(x[1:] - x[:-1]),
         lambda x: jnp.where(x[1:] > x[:-1], -((x[1:] - x[:-1]) ** 2), -jnp.inf),
     ],

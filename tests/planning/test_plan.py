@@ -31,7 +31,8 @@ V = (U + 1) % 30
     ],
 )
 def test_colours(shape, terms, colours):
-    assert gd.plan(build(terms, x=gd.Finite([-1, 1], shape)))["x"].colours == colours
+    plan = gd.plan(build(terms, x=gd.Finite([-1, 1], shape)), updates=gd.Gibbs("x"))
+    assert plan["x"].colours == colours
 
 
 def test_the_plan_shows_terms_updates_and_reasons():

@@ -62,7 +62,9 @@ def test_a_long_chain_is_cheap_and_a_tangle_is_refused():
 
 def test_products_with_ragged_matrices():
     rng = np.random.default_rng(0)
-    filled = rng.random((300, 2000)) < rng.choice([0, 1e-3, 0.05, 0.9], (300, 1), p=[0.3, 0.6, 0.08, 0.02])
+    filled = rng.random((300, 2000)) < rng.choice(
+        [0, 1e-3, 0.05, 0.9], (300, 1), p=[0.3, 0.6, 0.08, 0.02]
+    )
     matrix, right = filled * rng.normal(size=filled.shape), rng.normal(size=(2000, 2))
     with jax.enable_x64(True):
         np.testing.assert_allclose(jax.jit(product_with(matrix))(right), matrix @ right, atol=1e-12)

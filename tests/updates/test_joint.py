@@ -54,7 +54,9 @@ def test_counts_with_random_effects():
     assert "Newton" in gd.plan(model, {"y": y})["u"].update
     mu, sd = np.meshgrid(np.linspace(-6, 5, 90), np.linspace(0.15, 9, 120))
     u = np.linspace(-45, 5, 1000)
-    each = stats.norm.pdf(u, mu[..., None], sd[..., None]) @ stats.poisson.pmf(y, np.exp(u)[:, None])
+    each = stats.norm.pdf(u, mu[..., None], sd[..., None]) @ stats.poisson.pmf(
+        y, np.exp(u)[:, None]
+    )
     logs = np.log(each).sum(-1) - mu**2 / 18 - sd**2 / 8
     draws = run(model, {"y": y})
     assert_moments(draws["mu"], *weighted(mu, logs), within=0.03)
@@ -149,7 +151,9 @@ def test_forward_filtering_under_moving_tables():
     )
     assert "elimination" in gd.plan(model, {"y": y})["z"].update
     noise = stats.multivariate_normal(cov=np.eye(5) + 1)
-    states, odds = enumerated(lambda z: moves[z[:-1], z[1:]].sum() + noise.logpdf(y - z), range(3), 5)
+    states, odds = enumerated(
+        lambda z: moves[z[:-1], z[1:]].sum() + noise.logpdf(y - z), range(3), 5
+    )
     assert_mean(run(model, {"y": y})["z"], odds @ states)
 
 
@@ -169,7 +173,7 @@ def test_separate_modes_are_tempered_by_default():
         return jnp.logaddexp(-((x - 6) ** 2).sum() / 0.5, np.log(3) - ((x + 6) ** 2).sum() / 0.5)
 
     model = build(bumps, x=gd.Real(2))
-    assert updates_of(model) == "parallel tempering"
+    assert "parallel tempering" in updates_of(model)
     x = run(model)["x"]
     assert_mean(x[..., 0] > 0, 0.25)
     assert_mean((np.abs(x) - 6) ** 2, 0.25)
@@ -179,9 +183,11 @@ def test_separate_modes_are_tempered_by_default():
 def test_a_spin_glass_is_tempered_by_default():
     couplings = np.triu(np.random.default_rng(1).normal(0, 0.6, (22, 22)), 1)
     model = build(lambda s: s @ couplings @ s + 0.1 * s[0], s=gd.Finite([-1, 1], 22))
-    assert updates_of(model) == "parallel tempering"
+    assert "parallel tempering" in updates_of(model)
     states = 1 - 2 * (np.arange(2**22)[:, None] >> np.arange(22) & 1).astype(np.float32)
-    odds = special.softmax((((states @ couplings) * states).sum(1) + 0.1 * states[:, 0]).astype(float))
+    odds = special.softmax(
+        (((states @ couplings) * states).sum(1) + 0.1 * states[:, 0]).astype(float)
+    )
     assert_mean(run(model)["s"], odds @ states)
 
 
