@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shutil
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,7 +11,10 @@ from typing import Any
 
 import xarray as xr
 
+from gibbsdsl.engine.files import write_atomically
 from gibbsdsl.errors import ModelError
+
+_LARGEST_COPIED = 2**29
 
 
 def check_outputs(options: Mapping[str, Any]) -> None:
@@ -36,15 +40,20 @@ def check_outputs(options: Mapping[str, Any]) -> None:
 
 
 def save_draws(draws: xr.DataTree, path: Path) -> None:
+    """HDF5 can crash after a write fails, so it writes to memory, or to a disk that has room."""
     target = path.resolve()
     try:
+        if draws.nbytes <= _LARGEST_COPIED:
+            write_atomically(target, draws.to_netcdf(engine="h5netcdf"))
+            return
+        if shutil.disk_usage(target.parent).free < 1.05 * draws.nbytes:
+            raise OSError(f"the disk has no room for {draws.nbytes / 1e9:.1f} GB")
         with tempfile.TemporaryDirectory(dir=target.parent, prefix=".gibbsdsl-") as folder:
-            # Through a Python file, so that a full disk is an OSError and not a crash in HDF5.
-            with open(Path(folder) / "draws.nc", "w+b") as file:
-                draws.to_netcdf(file, engine="h5netcdf")
-                file.flush()
+            partial = Path(folder) / "draws.nc"
+            draws.to_netcdf(partial, engine="h5netcdf")
+            with partial.open("r+b") as file:
                 os.fsync(file.fileno())
-            os.replace(file.name, target)
+            partial.replace(target)
     except OSError as error:
         raise ModelError(f"Cannot write {path}: {error.strerror or error}.") from error
 

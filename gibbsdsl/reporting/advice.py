@@ -140,7 +140,7 @@ class Adviser:
         yield Problem([f.name for f in own], f"{said} {advice}", fix)
 
     def _modes(self, findings: Sequence[Finding]) -> Iterator[Problem]:
-        if own := [f for f in findings if f.stray or causes.settled_apart(f)]:
+        if own := [f for f in findings if f.stray or (f.widespread and causes.settled_apart(f))]:
             advice, fix = self._explore()
             yield Problem(
                 [f.name for f in own],

@@ -17,7 +17,7 @@ _LEAST_AUTOCORRELATION_TIME = 8
 _LAG = 5
 
 
-def _first_worst(finding: Finding) -> np.ndarray | None:
+def _worst_element(finding: Finding) -> np.ndarray | None:
     """The worst element's draws, by chain and draw."""
     survey = finding.survey
     if survey.draws is None or not len(survey.worst) or survey.draws.shape[1] < 16:
@@ -28,7 +28,7 @@ def _first_worst(finding: Finding) -> np.ndarray | None:
 
 def settled_apart(finding: Finding) -> bool:
     """Whether each chain mixes well by itself, but in a place of its own."""
-    draws = _first_worst(finding)
+    draws = _worst_element(finding)
     if draws is None or len(draws) < 2:
         return False
     centred = draws - draws.mean(1, keepdims=True)
@@ -39,7 +39,7 @@ def settled_apart(finding: Finding) -> bool:
 
 def drifts(finding: Finding) -> bool:
     """Whether all the chains are still moving the same way, beyond their differences."""
-    draws = _first_worst(finding)
+    draws = _worst_element(finding)
     if draws is None or len(draws) < 3:
         return False
     quarter = draws.shape[1] // 4
@@ -110,7 +110,7 @@ def _crawls(finding: Finding) -> bool:
     if rows is None or rows.draws is None or finding.survey.draws is None:
         return False
     count = len(finding.survey.draws) * rows.draws.shape[1]
-    ess = rows.table["ess_bulk"].min() if "ess_bulk" in rows.table else np.inf
+    ess = rows.table["ess_bulk"].min()
     return bool(count / ess > _LEAST_AUTOCORRELATION_TIME)
 
 

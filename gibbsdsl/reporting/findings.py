@@ -34,7 +34,14 @@ class Finding:
 
     @property
     def frozen(self) -> bool:
-        return "frozen" in self.symptom
+        return "frozen" in self.symptom and self.widespread
+
+    @property
+    def widespread(self) -> bool:
+        """A few sites of a discrete field that lag behind need only time."""
+        r_hats = self.survey.r_hat[self.survey.varying]
+        few = len(r_hats) and np.mean(r_hats > r_hat_limit(len(r_hats))) < 0.1
+        return not (few and self.survey.variable.discrete)
 
     def __str__(self) -> str:
         return f"{self.name} ({self.symptom})"
@@ -45,11 +52,11 @@ def examine(survey: Survey, rows: Rows | None, result: Result) -> Finding | None
     if variable.space and not np.isfinite(survey.mean).all():
         return Finding(survey, rows, OVERFLOW, 1.0)
     warned = (result.faults or {}).get(variable.name)
-    if survey.draws is not None:
+    if survey.draws is not None and not (survey.partial and result.faults is not None):
         # The draws may have been cut or relabelled since `sample` judged them.
         warned = warned if warned and "frozen" in warned and _still(survey) else None
-        whole = len(survey.draws) == result.chains
-        warned = fault(variable.name, survey.draws, result.superchains if whole else None) or warned
+        if not survey.partial:
+            warned = fault(variable.name, survey.draws, result.superchains) or warned
         immobile = result.draws >= 4 and not survey.draws[:, :, :64].std(1).any()
         continuous = variable.space not in (None, UNKNOWN) and not variable.discrete
         if continuous and immobile and not survey.sd.any():
@@ -58,7 +65,7 @@ def examine(survey: Survey, rows: Rows | None, result: Result) -> Finding | None
         return Finding(survey, rows, warned, 2.0) if warned else None
     r_hat, where = _highest_r_hat(survey, rows)
     ess, shortfall = _scarcity(survey, rows, result)
-    disagree = not result.superchains and r_hat > r_hat_limit(max(len(survey.varying), 1))
+    disagree = not result.superchains and r_hat > _limit(survey)
     if not (warned or disagree) and (chain := _stray_chain(survey)) is not None:
         return Finding(survey, rows, f"chain {chain} stays far from the others{where}", 2.0, True)
     if not (warned or disagree or shortfall > 1):
@@ -68,7 +75,7 @@ def examine(survey: Survey, rows: Rows | None, result: Result) -> Finding | None
         shortfall = max(shortfall, 2.0, min((r_hat**2 - 1) / (1.02**2 - 1), 100))
     if warned and "R-hat" not in warned and not warned.startswith("about"):
         return Finding(survey, rows, warned, shortfall)
-    if r_hat == np.inf:
+    if r_hat == np.inf and not survey.partial:
         return Finding(survey, rows, f"frozen{where}, at values that differ by chain", shortfall)
     parts = []
     if disagree or "R-hat" in (warned or ""):
@@ -76,6 +83,18 @@ def examine(survey: Survey, rows: Rows | None, result: Result) -> Finding | None
     if ess < ENOUGH_ESS:
         parts.append(f"{ess:.0f} effective draws")
     return Finding(survey, rows, ", ".join(parts) or str(warned), shortfall)
+
+
+def _limit(survey: Survey) -> float:
+    """In a few draws of a long run, chance alone gives some element a high R-hat."""
+    from scipy.special import fdtri
+
+    elements = max(len(survey.varying), 1)
+    if survey.draws is None or not survey.partial:
+        return r_hat_limit(elements)
+    halves, count = 2 * len(survey.draws), max(survey.draws.shape[1] // 2, 2)
+    chance = fdtri(halves - 1, halves * (count - 1), 1 - 1e-4 / elements)
+    return max(r_hat_limit(elements), math.sqrt(1 + chance / count))
 
 
 def _still(survey: Survey) -> bool:
@@ -95,9 +114,11 @@ def _stray_chain(survey: Survey) -> int | None:
 
 
 def _highest_r_hat(survey: Survey, rows: Rows | None) -> tuple[float, str]:
-    if rows is None or "r_hat" not in rows.table or rows.table["r_hat"].isna().all():
+    if rows is None or rows.table["r_hat"].isna().all():
         return survey.highest_r_hat, ""
     r_hats = rows.table["r_hat"]
+    if survey.partial:  # Ranks cap R-hat near what chance gives in so few draws.
+        r_hats = r_hats.clip(lower=survey.r_hat[rows.elements])
     return float(r_hats.max()), f" at {r_hats.idxmax()}" * (survey.variable.size > 1)
 
 
@@ -112,7 +133,7 @@ def _scarcity(survey: Survey, rows: Rows | None, result: Result) -> tuple[float,
         ess = float(min(result.chains / share, survey.looked_at))
         noise = 1 + 4 * math.sqrt(2 / ((result.chains - 1) * len(survey.varying)))
         return ess, ENOUGH_ESS / min(ess * noise, survey.looked_at)
-    if rows is None or rows.draws is None or "ess_bulk" not in rows.table:
+    if rows is None or rows.draws is None:
         return np.inf, 0.0
     ess = rows.table["ess_bulk"].to_numpy()
     needed = np.full(len(ess), float(ENOUGH_ESS))
@@ -129,5 +150,5 @@ def _scarcity(survey: Survey, rows: Rows | None, result: Result) -> tuple[float,
     # The lowest of many estimates is low by chance, as the highest R-hat is high.
     slack = (r_hat_limit(len(survey.varying)) - 1) / (WORST_R_HAT - 1)
     typical = float(np.median(shortfalls[fair])) if len(fair) else 0.0
-    short = shortfalls[worst] > slack or typical > 1
+    short = typical > 1 or (shortfalls[worst] > slack and not survey.partial)
     return float(ess[worst]), float(shortfalls[worst]) * short

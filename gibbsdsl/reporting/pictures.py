@@ -41,18 +41,18 @@ def of_elements(
         assert survey.draws is not None
         draws = survey.draws[:, :: max(survey.draws.shape[1] // 5000, 1), element]
         if len(draws) > 32:
-            draws = draws[np.argsort(draws.mean(1))[_with_ends(len(draws), draws.shape[1])]]
+            draws = draws[
+                np.argsort(draws.mean(1))[evenly(len(draws), max(2**16 // draws.shape[1], 32))]
+            ]
         caption = "lp, the log-density" if survey is density else survey.variable.label(element)
         step = result.draws / draws.shape[1]
         yield Picture(caption, plots.element(draws.astype(float), survey.variable.discrete, step))
 
 
-def _with_ends(chains: int, length: int) -> np.ndarray:
-    return evenly(chains, max(2**16 // length, 32))
-
-
 def _worst_first(rows: Rows) -> np.ndarray:
-    return np.argsort(-np.nan_to_num(rows.survey.r_hat[rows.elements]), kind="stable")
+    """Of a large variable, whose map says more, only a few."""
+    order = np.argsort(-np.nan_to_num(rows.survey.r_hat[rows.elements]), kind="stable")
+    return order[:4] if len(order) < rows.survey.variable.size else order
 
 
 def of_fields(surveys: Sequence[Survey]) -> Iterator[Picture]:

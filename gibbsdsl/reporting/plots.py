@@ -39,7 +39,7 @@ def _png(figure: Figure) -> bytes:
     canvas, file = FigureCanvasAgg(figure), io.BytesIO()
     canvas.draw()
     picture = Image.fromarray(np.asarray(canvas.buffer_rgba())[..., :3])
-    picture.quantize(256, Image.Quantize.MAXCOVERAGE).save(file, "png")  # A third of the size.
+    picture.quantize(256, Image.Quantize.FASTOCTREE).save(file, "png")  # A third of the size.
     return file.getvalue()
 
 
@@ -141,12 +141,16 @@ def maps(survey: Survey, plane: tuple[int | slice, ...]) -> bytes:
     fields = {
         "Mean": (survey.mean, "viridis", None, None),
         "Standard deviation": (survey.sd, "magma", 0, None),
-        "R-hat": (np.minimum(survey.r_hat, 10), "Reds", 1, 1.5),
+        "R-hat": (np.nan_to_num(survey.r_hat, nan=1, posinf=9), "Reds", 1, 1.5),
     }
     for axes, (title, (values, colours, low, high)) in zip(panels, fields.items(), strict=True):
         field = values.reshape(survey.variable.shape)[plane]
-        field = field[tuple(slice(None, None, math.ceil(n / _MOST_POINTS)) for n in field.shape)]
-        rows, columns = values.reshape(survey.variable.shape)[plane].shape
+        rows, columns = field.shape
+        for along, n in enumerate(field.shape):
+            if title == "R-hat":  # A single bad site must still show.
+                field = np.maximum.reduceat(field, range(0, n, math.ceil(n / 128)), along)
+            else:
+                field = field.take(evenly(n, _MOST_POINTS), along)
         image = axes.imshow(
             field.astype(np.float32),
             colormaps[colours].with_extremes(bad="white"),

@@ -59,6 +59,11 @@ class Survey:
     looked_at: int = 0
     """How many draws, of all chains, the moments come from."""
 
+    @property
+    def partial(self) -> bool:
+        """Whether only some of its draws were read."""
+        return self.draws is not None and self.draws.shape[:2] != self.variable.array.shape[:2]
+
     @cached_property
     def varying(self) -> np.ndarray:
         return np.flatnonzero(~np.isnan(self.r_hat))

@@ -65,7 +65,8 @@ def test_run_joins_files_and_settings_and_report_says_the_same(capsys):
     assert not [name for name in os.listdir() if name.startswith(".") or "partial" in name]
 
 
-def test_stores_targets_and_continuations(capsys):
+def test_stores_targets_and_continuations(monkeypatch):
+    monkeypatch.setattr("gibbsdsl.cli.outputs._LARGEST_COPIED", 0)
     assert call("run model.py --seed 1 --store store --target-ess 6000 --out first.nc") == 0
     assert mu("first.nc").size >= 6000
     assert call("report store --names mu") == 0

@@ -84,6 +84,26 @@ def test_one_bad_element_of_many_is_found():
     assert "12 of the 22,500 elements of field: the worst" in str(found)
 
 
+def test_a_few_stuck_sites_need_only_time():
+    spins = noise(4, 200, 500) > 0
+    spins[:, :, 7] = np.array([[0], [1], [1], [0]])
+    assert "init=draws" in report(spins=spins).problems[0].fix
+
+
+def test_a_file_too_large_to_read_is_judged_by_a_sample(tmp_path, monkeypatch):
+    monkeypatch.setattr("gibbsdsl.reporting.calls._SURVEY_BUDGET", 2**18)
+    monkeypatch.setattr("gibbsdsl.reporting.result._LARGEST_LOADED", 0)
+    field = noise(4, 160, 4000).astype(np.float32)
+    az.from_dict({"posterior": {"x": field}}).to_netcdf(tmp_path / "good.nc")
+    assert gd.report(tmp_path / "good.nc").ok
+    assert "a sample of the 640 draws: 64 for x" in " ".join(
+        str(gd.report(tmp_path / "good.nc")).split()
+    )
+    field[1, :, 123] += 9
+    az.from_dict({"posterior": {"x": field}}).to_netcdf(tmp_path / "bad.nc")
+    assert "x[123]" in gd.report(tmp_path / "bad.nc").problems[0]
+
+
 def test_one_lost_chain_of_thousands_is_found():
     draws = noise(2000, 100)
     draws[77] += 9
