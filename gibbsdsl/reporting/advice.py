@@ -79,8 +79,8 @@ class Adviser:
             problems.append(self._longer(left + derived))
         elif derived:
             names, first = [f.name for f in derived], problems[0]
-            also = f" This also affects {listed(names)}. "
-            message = also.join(first.message.rsplit(". ", 1)).replace(also, "." + also)
+            cause, _, remedy = first.message.rpartition(". ")
+            message = f"{cause}. This also affects {listed(names)}. {remedy}"
             problems[0] = Problem([*first.variables, *names], message, first.fix)
         return problems
 
@@ -165,15 +165,13 @@ class Adviser:
             if not (update := self._block(variables)):
                 continue
             own, ordered = [f for f in findings if f.name in names], [v.name for v in variables]
-            who = listed(ordered) if len(names) > 1 else f"the elements of {ordered[0]}"
-            exact = f"gd.Gibbs({_quoted(ordered)})"
+            who = listed(ordered) if len(names) > 1 else f"The elements of {ordered[0]}"
+            exact = f", or with gd.Gibbs({_quoted(ordered)}) if they have an exact joint draw"
             yield Problem(
                 ordered,
                 f"{who} are tied together (correlation up to {min(correlation, 0.99):.2f}) and "
                 f"mix slowly: {listed(own)}. As they are, they need a run {self._times(own)}. "
-                "Move them in one block"
-                + (f", or with {exact} if they have an exact joint draw:" * ("Gibbs" not in update))
-                + ":" * ("Gibbs" in update),
+                f"Move them in one block{'' if update.startswith('gd.Gibbs') else exact}:",
                 self._call(f"updates=[{update}]"),
             )
 
