@@ -13,10 +13,13 @@ import numpy as np
 from jax import Array
 
 from gibbsdsl.engine.programs import Program
+from gibbsdsl.engine.starting import refuse_invalid
 from gibbsdsl.errors import ModelError
 from gibbsdsl.families.spaces import Counts, Finite, Permutation
 from gibbsdsl.ir.evaluate import Scope
+from gibbsdsl.sweep.starts import Start, assess
 from gibbsdsl.tracing.graph import Graph, Latent
+from gibbsdsl.tracing.indexing import out_of_range
 
 MOST_COMBINATIONS = 2**22
 _BATCH_NUMBERS = 2**20
@@ -73,10 +76,24 @@ def _events(latent: Latent) -> list[np.ndarray]:
     return found
 
 
+def _log_densities(graph: Graph, found: Start) -> np.ndarray:
+    """Of a batch of states, none of which may show a fault that `sample` would refuse."""
+    for use, ranges in zip(graph.index_uses, found.index_ranges.swapaxes(0, 1), strict=True):
+        low, high = ranges.min(), ranges.max()
+        if low < 0 or high > use.most:
+            inside = f"In {use.origin}, an index inside a `{use.inside}` is out of range."
+            worst = int(low if low < 0 else high)
+            raise ModelError(inside if use.inside else out_of_range(use.origin, worst, use.most))
+    forbidden = (found.totals == -np.inf).any(1)
+    logs = np.where(forbidden[:, None], -np.inf, found.totals).sum(1)
+    for row in np.flatnonzero(~(logs < np.inf))[:1]:
+        refuse_invalid(graph, found._replace(totals=found.totals[row]))
+    return logs
+
+
 def list_states(graph: Graph, most: int, device: Any) -> States:
     events = {latent: _events(latent) for latent in graph.latents}
     count = math.prod(len(table) for tables in events.values() for table in tables)
-    log_density = graph.log_density()
 
     def stored_at(numbers: np.ndarray) -> dict[str, np.ndarray]:
         found, place = {}, count
@@ -88,20 +105,20 @@ def list_states(graph: Graph, most: int, device: Any) -> States:
             found[latent.name] = digits.reshape(len(numbers), *latent.leaf.shape)
         return found
 
-    def weigh(stored: dict[str, Array]) -> Array:
-        return graph.scope(stored)(log_density).reshape(())
+    def weigh(stored: dict[str, Array]) -> Start:
+        return assess(graph, stored, {})._replace(values={})
 
     def read(stored: dict[str, Array]) -> dict[str, Array]:
         scope = graph.scope(stored)
         return {name: scope.tensor(graph.values[name]) for name in graph.recorded}
 
-    cost = sum(terms.node.size for terms in graph.terms) + len(events)
+    cost = sum(factor.terms.node.size for factor in graph.factors) + len(events)
     width = int(np.clip(_BATCH_NUMBERS // cost, 1, min(count, 2**14)))
     program = Program(jax.vmap(weigh), device, stored_at(np.zeros(width, int)))
     numbers, logs = np.zeros(0, int), np.zeros(0)
     for first in range(0, count, width):
         batch = np.arange(first, first + width)
-        found = np.asarray(program(stored_at(batch % count)))
+        found = _log_densities(graph, jax.device_get(program(stored_at(batch % count))))
         allowed = (found > -np.inf) & (batch < count)
         numbers, logs = np.append(numbers, batch[allowed]), np.append(logs, found[allowed])
         if len(numbers) > most:
@@ -109,9 +126,8 @@ def list_states(graph: Graph, most: int, device: Any) -> States:
                 f"The model has more than {most:,} states, which is gd.exact_chain's limit. Make "
                 "the model smaller, clamp some variables with `fix`, or raise `max_states`."
             )
-    if not len(logs) or logs.max() == np.inf:
-        fault = "+inf at some state" if len(logs) else "-inf or NaN at every state"
-        raise ModelError(f"The log-density is {fault}, so the model has no distribution.")
+    if not len(logs):
+        raise ModelError("The log-density is -inf at every state. Check the model's constraints.")
     stored, weights = stored_at(numbers), np.exp(logs - logs.max())
     values = jax.device_get(Program(jax.vmap(read), device, stored)(stored))
     return States(stored, {name: values[name] for name in graph.recorded}, weights / weights.sum())

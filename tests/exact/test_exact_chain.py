@@ -228,6 +228,8 @@ def test_refusals():
     for model, options, words in [
         (build(s=gd.Finite(2, 1000)), {}, r"10\^301.0 combinations"),
         (build(s=gd.Finite(2, 13)), {}, "more than 4,096 states"),
+        (build(lambda k: jnp.log(k - 0.5), k=gd.Finite(3)), {}, "NaN in .*term0"),
+        (build(lambda k: jnp.arange(3.0)[k * k % 5], k=gd.Finite(3)), {}, "term0.* 4"),
         (build(x=dist.Normal(0.0, 1.0)), {}, "'x' is continuous"),
         (build(n=dist.Poisson(1.0)), {}, "'n' is an unbounded integer"),
         (with_sampler(ring(), "proposal", flip, "s"), {}, "proposal flip.*from a key"),
