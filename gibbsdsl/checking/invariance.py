@@ -18,6 +18,7 @@ from gibbsdsl.checking.result import Outcome
 from gibbsdsl.checking.signs import Tally
 from gibbsdsl.engine.programs import Program, find_device
 from gibbsdsl.planning.plan import Plan
+from gibbsdsl.planning.tempering import Ladder
 from gibbsdsl.sweep.scans import Scan
 from gibbsdsl.sweep.starts import assess
 from gibbsdsl.tracing.graph import Graph
@@ -85,6 +86,9 @@ def check_invariance(
     scan: Scan | None = None,
 ) -> Outcome:
     """Whether the steps of `plan`, which need not move every variable, preserve the target."""
+    if any(isinstance(step.kernel, Ladder) for step in plan.steps):
+        reason = "Tempering also holds hot replicas, of which there are no draws to start from."
+        return Outcome("not verified", reason)
     chains, events = Population(plan, draws.rows, random, scan), Events(plan.graph, draws.rows)
     count = len(next(iter(draws.rows.values())))
     if any(leaf.size for leaf in chains.tuning):
