@@ -82,8 +82,12 @@ def read_group(folder: Path, group: str, names: list[str], draws: int) -> xr.Dat
     """Lazily. A chunk that is lost or damaged raises an error when it is read."""
     with zarr.config.set({"array.read_missing_chunks": False}), warnings.catch_warnings():
         warnings.simplefilter("ignore", zarr.errors.UnstableSpecificationWarning)
-        found = xr.open_zarr(folder, group=group, chunks=None, consolidated=False)
+        backend = xr.backends.ZarrStore.open_group(folder, "r", group=group, consolidated=False)
+        stored, attrs = backend.load()
     if group in BY_DRAW and names:
-        found = found.isel(draw=slice(draws)).assign_coords(draw=range(draws))
+        # Arrays grow one at a time, so they may agree in length only once they are cut.
+        cut = {name: stored[name][:, :draws] for name in names}
+        stored = {**stored, **cut, "draw": ("draw", range(draws))}
+    found = xr.decode_cf(xr.Dataset(stored, attrs=attrs))
     variables = {name: found.variables[name] for name in names}
     return xr.Dataset(variables, found.coords, found.attrs).drop_encoding()

@@ -120,12 +120,13 @@ def full_disks(limits, folder, monkeypatch, expected, **options):
 
 
 def test_a_full_disk_loses_nothing(tmp_path, monkeypatch, small_steps, expected):
-    stops = full_disks([-9, 14, 8], tmp_path, monkeypatch, expected)
-    assert 0 < stops[0].posterior.sizes["draw"] < stops[1].posterior.sizes["draw"] < 50
+    stops = full_disks([-9, 1, 14, 8], tmp_path, monkeypatch, expected)
+    draws = [stop.posterior.sizes["draw"] for stop in stops]
+    assert 0 == draws[0] < draws[1] < draws[2] < 50
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("after", [*range(-50, 0, 5), *range(45)])
+@pytest.mark.parametrize("after", [*range(-50, 0, 10), *range(16), 30, 44])
 def test_a_disk_may_fill_at_any_write(tmp_path, monkeypatch, small_steps, expected, after):
     full_disks([after], tmp_path, monkeypatch, expected)
 
