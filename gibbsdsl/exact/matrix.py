@@ -89,8 +89,8 @@ def sweep_matrix(kernel: Kernel, stored: Rows, position: Rows, device: Any) -> M
     arrays = jax.tree.leaves(crossed(stored, position))
     rows, count = list(map(Column.of, arrays)), len(arrays[0])
     found = compile_outcomes(traced_sweep(kernel, position), device)(rows, count)
-    both = [stacked(pair, (count, found.count)) for pair in zip(rows, found.columns, strict=True)]
-    kinds, ids = distinct(both, count + found.count)
+    both = [stacked(pair, (count, found.size)) for pair in zip(rows, found.columns, strict=True)]
+    kinds, ids = distinct(both, count + found.size)
     if len(kinds) > count:
         raise ModelError(
             "An update moves to a state that the log-density forbids, so a conditional in the "

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+import pandas as pd
 from jax.extend.core import Jaxpr, Literal, Var, jaxprs_in_params
 from scipy import sparse
 
@@ -34,7 +35,7 @@ class Outcomes(NamedTuple):
     columns: list[Column]
 
     @property
-    def count(self) -> int:
+    def size(self) -> int:
         return self.matrix.shape[1]
 
 
@@ -66,14 +67,13 @@ def compile_outcomes(jaxpr: Any, device: Any) -> Piece:
         factors = [mapping(np.arange(count), count)]
 
         def read(var: Any) -> Column:
-            if isinstance(var, Literal):
-                return Column.constant(np.asarray(var.val, var.aval.dtype))
-            return known[var]
+            literal = isinstance(var, Literal)
+            return Column.constant(np.asarray(var.val, var.aval.dtype)) if literal else known[var]
 
         for piece, inputs, outputs, later in reversed(steps):
             kept = [var for var in known if var in later]
             found = _beside(piece, list(map(read, inputs)), list(map(read, kept)), count)
-            known, count = dict(zip(kept + outputs, found.columns, strict=True)), found.count
+            known, count = dict(zip(kept + outputs, found.columns, strict=True)), found.size
             factors.append(found.matrix)
         return _merged(factors, list(map(read, jaxpr.outvars)))
 
@@ -108,7 +108,7 @@ def _beside(piece: Piece, inputs: list[Column], kept: list[Column], count: int) 
     rows, kinds = distinct(inputs, count)
     found = piece([column.at(rows) for column in inputs], len(rows))
     if all(column.ids is None or len(column.values) == 1 for column in kept):
-        first = np.zeros(found.count, int)
+        first = np.zeros(found.size, int)
         return Outcomes(found.matrix[kinds], [c.at(first) for c in kept] + found.columns)
     matrix = sparse.csr_array(found.matrix)
     if np.diff(matrix.indptr)[kinds].sum() > MOST_PATHS:
@@ -183,7 +183,7 @@ def _fork(columns: list[Column], count: int) -> Outcomes:
     for table in tables.swapaxes(0, 1):
         forks = sparse.csr_array(table)[origin].tocoo()
         origin, weight = origin[forks.row], weight[forks.row] * forks.data
-        codes, kinds = Column.of(kinds[forks.row].astype(np.int64) * table.shape[1] + forks.col)
+        kinds, codes = pd.factorize(kinds[forks.row] * table.shape[1] + forks.col)
         earlier, index = np.divmod(codes, table.shape[1])
         chosen = np.column_stack([chosen[earlier], index.astype(np.int32)])
     matrix = sparse.csr_array((weight, (origin, kinds)), (count, len(chosen)))
@@ -196,7 +196,7 @@ def _branch(branches: list[Piece], columns: list[Column], count: int) -> Outcome
     found = [run([c.at(rows) for c in columns[1:]], len(rows)) for run, rows in groups if len(rows)]
     back = np.argsort(np.concatenate([rows for _, rows in groups]))
     matrix = sparse.block_diag([sparse.csr_array(one.matrix) for one in found], "csr")[back]
-    counts = [one.count for one in found]
+    counts = [one.size for one in found]
     parts = zip(*(one.columns for one in found), strict=True)
     return _merged([matrix], [stacked(own, counts) for own in parts])
 
@@ -244,8 +244,8 @@ def _while(params: Any, test: Piece, body: Piece, columns: list[Column], count: 
     for _ in range(_MOST_TURNS):
         asked = _beside(test, columns[:tested] + columns[fixed:], columns, matrix.shape[1])
         *columns, again = asked.columns
-        if not again.expanded(asked.count).any():
+        if not again.expanded(asked.size).any():
             return _merged([matrix, asked.matrix], columns[fixed:])
-        found = _branch([stay, turn], [again, *columns], asked.count)
+        found = _branch([stay, turn], [again, *columns], asked.size)
         matrix, columns = product([matrix, asked.matrix, found.matrix]), found.columns
     raise TooMany

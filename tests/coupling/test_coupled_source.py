@@ -1,4 +1,4 @@
-"""Under every coupled draw each chain keeps its own law, and the two meet as often as they should."""
+"""Under each coupled draw both chains keep their own laws, and meet as often as they should."""
 
 import jax
 import jax.numpy as jnp

@@ -19,7 +19,7 @@ def law(function):
     with jax.enable_x64(True):
         run = compile_outcomes(jax.make_jaxpr(function)(0), jax.devices("cpu")[0])
         found = run([Column.of(np.array([0]))], 1)
-    values = found.columns[0].expanded(found.count).reshape(found.count, -1)
+    values = found.columns[0].expanded(found.size).reshape(found.size, -1)
     return dict(zip(map(tuple, values), sparse.csr_array(found.matrix).toarray()[0], strict=True))
 
 
