@@ -35,20 +35,32 @@ def _potts(values: int) -> gd.Model:
     )
 
 
+def _gibbs(*names: str) -> list[Any]:
+    return [gd.Gibbs(name) for name in names]
+
+
+def _conjugate(model: gd.Model, data: Any) -> tuple[gd.Model, Any, list[Any]]:
+    return model, data, _gibbs(*(variable.name for variable in model.declared("variable")))
+
+
 CASES: dict[str, Callable[[], tuple[gd.Model, Any, list[Any]]]] = {
     "ising": lambda: (denoise.model, denoise.example_data(), [gd.Gibbs("clean", sites="colours")]),
     "potts3": lambda: (_potts(3), None, [gd.Gibbs("s", sites="colours")]),
     "potts8": lambda: (_potts(8), None, [gd.Gibbs("s", sites="colours")]),
-    "pumps": lambda: (pumps.model, pumps.example_data(), [gd.Metropolis("alpha")]),
-    "rats": lambda: (rats.model, rats.example_data(), []),
+    "pumps": lambda: (
+        pumps.model,
+        pumps.example_data(),
+        [gd.Metropolis("alpha"), *_gibbs("beta", "rate")],
+    ),
+    "rats": lambda: _conjugate(rats.model, rats.example_data()),
     "walk": lambda: (
         _terms(lambda x: -jnp.sum(x**2) / 2, x=gd.Real(10)),
         None,
         [gd.Metropolis("x", sites="joint")],
     ),
-    "slopes": lambda: (conjugate.slopes, conjugate.slopes_data(), []),
-    "mixture": lambda: (conjugate.mixture, conjugate.mixture_data(), []),
-    "factors": lambda: (conjugate.factors, conjugate.factors_data(20_000), []),
+    "slopes": lambda: _conjugate(conjugate.slopes, conjugate.slopes_data()),
+    "mixture": lambda: _conjugate(conjugate.mixture, conjugate.mixture_data()),
+    "factors": lambda: _conjugate(conjugate.factors, conjugate.factors_data(20_000)),
 }
 
 

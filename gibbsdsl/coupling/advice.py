@@ -51,7 +51,9 @@ def _coupled_requests(graph: Graph, plan: Plan, requests: list[Request]) -> list
             return requests
         names = _names(plan, steps)
         latents = {graph.by_name.get(name) for name in names}
-        requests = [r for r in requests if latents.isdisjoint(graph.by_name[n] for n in r.names)]
+        requests = [
+            r for r in requests if r.names and latents.isdisjoint(map(graph.by_name.get, r.names))
+        ]
         for name in names:
             request = _replacement(graph, name) if len(names) <= _MOST_TRIED else Metropolis(name)
             if request is None:

@@ -145,9 +145,10 @@ class BurnIn:
             verdict = f"No burn-in is known: {not_met(self.meeting_times, self.unmet)}"
         else:
             verdict = (
-                f"Burn-in: {self.sweeps:,} sweeps bring the chain within {self.tv:g} of its target "
-                f"in total variation.\nThe bound gets there after {self.estimate:,} (95% interval "
-                f"{interval[0]:,} to {interval[1]:,}), by {self.pairs:,} pairs at lag {self.lag:,}."
+                f"Burn-in: after sweep {self.sweeps:,}, the chain is within {self.tv:g} of its "
+                f"target in total variation.\nThe bound gets there at {self.estimate:,} (95% "
+                f"interval {interval[0]:,} to {interval[1]:,}), by {self.pairs:,} pairs at lag "
+                f"{self.lag:,}."
             )
         steps = [f"  {step!r}" for step in self.plan.steps[:_MOST_STEPS]]
         more = len(self.plan.steps) - len(steps)

@@ -18,6 +18,7 @@ from gibbsdsl.exact.outcomes import compile_outcomes
 from gibbsdsl.exact.source import Enumerating, TooMany, Unlisted
 from gibbsdsl.exact.tables import Column, Matrix, distinct, mapping, product, stacked
 from gibbsdsl.planning.plan import Plan, Step
+from gibbsdsl.planning.tempering import Ladder
 from gibbsdsl.sweep.kernel import Kernel
 from gibbsdsl.sweep.scans import PermutedScan, RandomScan, SystematicScan
 from gibbsdsl.updates.base import Clock
@@ -66,6 +67,9 @@ def traced_sweep(kernel: Kernel, position: Rows) -> Any:
         state = kernel.sweep(state, Enumerating(), Clock(jnp.int32(0), 0))
         return kernel.values(state), {name: getattr(state, name) for name in position}
 
+    # The other replicas are a part of a tempered chain's state that its values do not show.
+    if any(isinstance(step.kernel, Ladder) for step in kernel.plan.steps):
+        raise Unlisted
     latents = kernel.graph.latents
     stored = {x.name: jax.ShapeDtypeStruct(x.leaf.shape, x.leaf.dtype) for x in latents}
     return jax.make_jaxpr(sweep)(stored, {name: rows[0] for name, rows in position.items()})

@@ -161,6 +161,8 @@ def test_the_limits_cover_a_known_bound():
 def test_an_update_without_a_coupling_names_one_with():
     with pytest.raises(gd.ModelError, match=r"alpha \(slice.*updates=\[.*Metropolis\('alpha'\)"):
         gd.burn_in(pumps.model, pumps.example_data(), updates=[gd.Slice("alpha")])
+    with pytest.raises(gd.ModelError, match=r"tempering.*updates=\[gd.Gibbs\('s'\)\]"):
+        gd.burn_in(ring(0.8), updates=gd.Tempering())
     model = build(x=dist.Normal(0.0, 1.0))
     model.proposal("x", name="own", symmetric=True)(lambda key, x: x + jax.random.normal(key))
     with pytest.raises(gd.ModelError, match=r"updates=\[gd.Gibbs\('x'\)\].*takes `key`"):

@@ -225,6 +225,7 @@ def test_refusals():
     def flip(key, s):
         return s * jax.random.rademacher(key, s.shape), 0.0
 
+    single, one_step = gd.Gibbs("s", sites="single"), gd.SystematicScan(steps=1)
     for model, options, words in [
         (build(s=gd.Finite(2, 1000)), {}, r"10\^301.0 combinations"),
         (build(s=gd.Finite(2, 13)), {}, "more than 4,096 states"),
@@ -233,7 +234,8 @@ def test_refusals():
         (build(x=dist.Normal(0.0, 1.0)), {}, "'x' is continuous"),
         (build(n=dist.Poisson(1.0)), {}, "'n' is an unbounded integer"),
         (with_sampler(ring(), "proposal", flip, "s"), {}, "proposal flip.*from a key"),
-        (ring(), {"scan": gd.SystematicScan(steps=1), "max_states": 8}, "within a pass"),
+        (ring(), {"updates": gd.Tempering()}, "tempering.*replicas"),
+        (ring(), {"updates": single, "scan": one_step, "max_states": 8}, "within a pass"),
     ]:
         with pytest.raises(gd.ModelError, match=words):
             gd.exact_chain(model, **options)
