@@ -96,6 +96,6 @@ def _unlisted(plan: Plan) -> str:
     return (
         f"gd.exact_chain cannot list the outcomes of the update of {', '.join(step.variables)} "
         f"({step.update}; {step.reason}), which draws from a key or from a continuous "
-        "distribution, or keeps replicas. Have a conditional or proposal return a distribution over finite values "
-        "in place of a draw, or name another update with `updates=`."
+        "distribution, or keeps replicas. Have a conditional or proposal return a distribution "
+        "over finite values in place of a draw, or name another update with `updates=`."
     )

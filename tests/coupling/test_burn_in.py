@@ -49,7 +49,7 @@ FINITE = {
     "potts": lambda: (potts(3, 5), None, {"updates": COLOURS}),
     "wide potts": lambda: (potts(6, 3), None, {"updates": SINGLE}),
     "colouring": path_colouring,
-    "own conditional": lambda: (thinned(), None, {}),
+    "own conditional": lambda: (thinned(), None, {"updates": [gd.Gibbs("n"), gd.Gibbs("k")]}),
     "own proposal": lambda: (graph_walk.model, graph_walk.example_data(), {}),
     "wide walk": lambda: (build(k=dist.Binomial(60, 0.6)), None, {"updates": [gd.Metropolis("k")]}),
     "permutation": lambda: (

@@ -149,22 +149,23 @@ def test_results_are_labelled_and_a_constant_has_no_known_error():
 
 
 @slow
-def test_intervals_cover_the_pumps_means_at_their_rate(monkeypatch):
+@pytest.mark.parametrize("call", ["unbiased", "burn_in"])
+def test_intervals_cover_the_pumps_means_at_their_rate(call, monkeypatch):
     truth = np.array([entry["mean"] for entry in reference("bugs/pumps/exact.json").values()])
     # The loops are the same in every run, so they are traced once.
     for name in ("_coupled_kernel", "Pairs"):
         monkeypatch.setattr(calls, name, once(getattr(calls, name)))
     runs, arguments = 100, (pumps.model, pumps.example_data())
-    options = {"updates": [gd.Metropolis("alpha")], "pairs": 64}
-    for estimate in (
-        lambda seed: gd.unbiased(*arguments, seed=seed, **options),
-        lambda seed: gd.burn_in(*arguments, tv=0.1, seed=seed, **options).estimates,
-    ):
-        tables = [estimate(seed).summary() for seed in range(runs)]
-        covered = [(table["low"] <= truth) & (truth <= table["high"]) for table in tables]
-        print("coverage", np.mean(covered), np.mean(covered, 0))
-        assert abs(np.mean(covered) - 0.95) < 0.025
-        assert stats.binom.cdf(np.sum(covered, 0).min(), runs, 0.95) > 1e-4
+    options = {"updates": [gd.Metropolis("alpha"), gd.Gibbs("beta"), gd.Gibbs("rate")], "pairs": 64}
+    estimate = {
+        "unbiased": lambda seed: gd.unbiased(*arguments, seed=seed, **options),
+        "burn_in": lambda seed: gd.burn_in(*arguments, tv=0.1, seed=seed, **options).estimates,
+    }[call]
+    tables = [estimate(seed).summary() for seed in range(runs)]
+    covered = [(table["low"] <= truth) & (truth <= table["high"]) for table in tables]
+    print("coverage", np.mean(covered), np.mean(covered, 0))
+    assert abs(np.mean(covered) - 0.95) < 0.025
+    assert stats.binom.cdf(np.sum(covered, 0).min(), runs, 0.95) > 1e-4
 
 
 def once(make):
