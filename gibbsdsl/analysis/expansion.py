@@ -37,6 +37,14 @@ class Bend(NamedTuple):
     weights: Tensor
 
 
+class Group(NamedTuple):
+    """Terms of the same predictors."""
+
+    inputs: frozenset[Node]
+    predictors: int
+    quadratic: bool
+
+
 class Expansion:
     """Raises `NotLinear` unless each term is quadratic in `leaves`, or looks smooth and concave."""
 
@@ -58,8 +66,7 @@ class Expansion:
                 alike.setdefault(key, []).append(lifted)
         self._slopes: dict[Predictor, list[Node]] = {}
         self._bends: dict[tuple[Predictor, Predictor], list[Node]] = {}
-        self.inputs_by_predictors: list[tuple[frozenset[Node], int]] = []
-        """For each group of terms, the inputs that it reads and its number of predictors."""
+        self.groups: list[Group] = []
         for group in alike.values():
             self._differentiate(add_all(group))
         self.cost = sum(t.size for t in terms) + sum(p.matrix.nnz for p in self._slopes)
@@ -75,16 +82,15 @@ class Expansion:
 
     def _differentiate(self, node: Node) -> None:
         own = self._linear.read_by(node)
-        self.inputs_by_predictors.append((self._restored(node).inputs, len(own)))
+        quadratic = degree(node, [p.stand_in for p in own]) <= 2
+        self.groups.append(Group(self._restored(node).inputs, len(own), quadratic))
         slopes = {p: slope for p in own if (slope := derivative(node, p.stand_in)) is not None}
         second = {
             (a, b): bend
             for a, b in combinations_with_replacement(slopes, 2)
             if (bend := derivative(slopes[a], b.stand_in)) is not None
         }
-        if degree(node, [p.stand_in for p in own]) > 2 and not self._concave(
-            node, slopes, list(second.values())
-        ):
+        if not quadratic and not self._concave(node, slopes, list(second.values())):
             raise NotLinear
         for p, slope in slopes.items():
             self._slopes.setdefault(p, []).append(_reduced(slope, node.shape, p.node.shape))

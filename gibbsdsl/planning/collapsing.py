@@ -43,7 +43,9 @@ def collapsed_step(graph: Graph, own: Step, free: Sequence[Latent]) -> Step | No
         return None
     nodes = [f.terms.node for f in graph.factors if latent.leaf in f.terms.node.inputs]
     near = [node for node in nodes if node.size <= 2 * latent.leaf.size]
-    tied = [x for x in free if x is not latent and any(x.leaf in node.inputs for node in near)]
+    tied = [x for x in graph.latents if x is not latent and any(x.leaf in n.inputs for n in near)]
+    if not set(tied) <= set(free):
+        return None  # Whoever chose an update for one of them has chosen the scheme.
     movers = few(x for x in tied if x.leaf.size < latent.leaf.size)
     if not movers or (
         latent.space.discrete and any(not x.space.discrete and x not in movers for x in tied)

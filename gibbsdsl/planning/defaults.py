@@ -26,6 +26,7 @@ from gibbsdsl.tracing.graph import Graph, Latent
 from gibbsdsl.updates.enumeration import Enumeration, log_states
 from gibbsdsl.updates.metropolis import RandomWalk
 from gibbsdsl.updates.slice import SliceSampling
+from gibbsdsl.updates.standby import Standby
 
 _ALWAYS_ENUMERATED = 256
 _ENUMERATION_BUDGET = 2**20
@@ -39,26 +40,16 @@ def plain_steps(graph: Graph) -> list[Step]:
 
 def default_steps(graph: Graph, latents: Sequence[Latent], own: Sequence[Step]) -> list[Step]:
     """Steps for `latents`. `own` has those of the model's own samplers, which are kept."""
-    joint = list(indicator_steps(graph, latents))
-    flags = {step.structure.block.latents[0] for step in joint}
-    joint += field_steps(graph, latents)
-    done = flags | {
-        x for step in joint if step.structure.block.latents[0] not in flags for x in step.moved
-    }
+    pairs, fields = list(indicator_steps(graph, latents)), list(field_steps(graph, latents))
+    done = {step.moved[0] for step in pairs}
+    done |= {x for step in fields if not isinstance(step.kernel, Standby) for x in step.moved}
     structures = {x: _elements(graph, x) for x in latents if x not in done}
-    glassy = False
-    for group in connected(graph, [x for x in structures if isinstance(x.space, Finite)]):
-        if len(group) > 1 or structures[group[0]].colouring.count > 1:
-            found = joint_moves(graph, {x: structures[x] for x in group})
-            joint, glassy = joint + found.steps, glassy or found.glassy
-            structures = {
-                x: s for x, s in structures.items() if not (found.complete and x in group)
-            }
-    for group in list(tied_groups(structures)):
-        reason = "few states, tied so strongly that one at a time could stick"
-        joint.append(Step(whole(graph, group), Enumeration(), reason))
-        structures = {x: s for x, s in structures.items() if x not in group}
+    finite, glassy = _finite_steps(graph, structures)
     plain = {x: _noted(graph, x, _plain(graph, structure)) for x, structure in structures.items()}
+    for step in pairs:
+        # The pair's draw already goes through the coefficients one by one.
+        if step.moved[1] in plain and plain[step.moved[1]].colours > 1:
+            del plain[step.moved[1]]
     sliced = {x: step for x, step in plain.items() if isinstance(step.kernel, SliceSampling)}
     size = sum(x.leaf.size for x in graph.latents)
     wavy = size <= _MOST_TEMPERED_REALS and any(
@@ -66,18 +57,40 @@ def default_steps(graph: Graph, latents: Sequence[Latent], own: Sequence[Step]) 
     )
     if len(latents) == len(graph.latents) and (wavy or (glassy and size <= MOST_SITES)):
         reason = "its terms can make separate modes" if wavy else "strong couplings that conflict"
-        return [*plain.values(), *joint, tempered_step(graph, plain_steps, reason)]
-    for step in [*own, *plain.values()]:
-        if collapsed := collapsed_step(graph, step, latents):
-            joint.append(collapsed)
-            for latent in collapsed.moved:
-                if sliced.pop(latent, None):
-                    del plain[latent]
-    carried = {x for step in joint for x in step.carried}
-    for step in nuts_steps(graph, {x: s for x, s in sliced.items() if x not in carried}):
-        joint.append(step)
-        plain = {x: s for x, s in plain.items() if x not in step.moved}
-    return [*plain.values(), *joint]
+        return [
+            *plain.values(),
+            *pairs,
+            *fields,
+            *finite,
+            tempered_step(graph, plain_steps, reason),
+        ]
+    collapsed = [
+        s for step in [*own, *plain.values()] if (s := collapsed_step(graph, step, latents))
+    ]
+    replaced = {x for step in collapsed for x in step.moved}
+    loose = sliced.keys() - replaced - {x for step in fields for x in step.carried}
+    nuts = list(nuts_steps(graph, {x: s for x, s in sliced.items() if x in loose}, fields))
+    replaced |= {x for step in nuts for x in step.moved}
+    fields = [s for s in fields if s.carried or not any(s.moved[0] in n.moved for n in nuts)]
+    kept = [step for x, step in plain.items() if not (x in sliced and x in replaced)]
+    return [*kept, *pairs, *fields, *finite, *collapsed, *nuts]
+
+
+def _finite_steps(graph: Graph, structures: dict[Latent, Structure]) -> tuple[list[Step], bool]:
+    """Joint moves, and whether modes may remain. What they draw whole leaves `structures`."""
+    steps, glassy = list[Step](), False
+    for group in connected(graph, [x for x in structures if isinstance(x.space, Finite)]):
+        if len(group) > 1 or structures[group[0]].colouring.count > 1:
+            found = joint_moves(graph, {x: structures[x] for x in group})
+            steps, glassy = steps + found.steps, glassy or found.glassy
+            for latent in group if found.complete else ():
+                del structures[latent]
+    for group in list(tied_groups(structures)):
+        reason = "few states, tied so strongly that one at a time could stick"
+        steps.append(Step(whole(graph, group), Enumeration(), reason))
+        for latent in group:
+            del structures[latent]
+    return steps, glassy
 
 
 def _elements(graph: Graph, latent: Latent) -> Structure:

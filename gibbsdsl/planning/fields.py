@@ -9,7 +9,7 @@ from gibbsdsl.analysis.block import Block
 from gibbsdsl.analysis.expansion import Expansion
 from gibbsdsl.analysis.predictors import NotLinear
 from gibbsdsl.analysis.structure import block_terms, whole
-from gibbsdsl.families.spaces import Continuous
+from gibbsdsl.families.spaces import Between, Continuous, HalfLine
 from gibbsdsl.ir.nodes import Node
 from gibbsdsl.planning.conjugacy import derive
 from gibbsdsl.planning.groups import connected, few
@@ -19,6 +19,7 @@ from gibbsdsl.tracing.graph import Graph, Latent
 from gibbsdsl.updates.base import Update
 from gibbsdsl.updates.field import GaussianField, NewtonField
 from gibbsdsl.updates.reference import Reference
+from gibbsdsl.updates.standby import Standby
 
 LARGEST_DENSE = 128
 _LARGEST_FIELD = 2**18
@@ -27,7 +28,7 @@ _FREE_COST = 2**20
 _COST_PER_ROW = 24
 """A factorisation may cost this much for each row of the terms, which plain Gibbs also reads."""
 _ROWS_PER_ELEMENT = 4
-"""A variable with more rows than this for each element of the field is hardly tied to the field."""
+"""A scale with more rows than this for each element of the field is hardly tied to the field."""
 
 
 def field_steps(graph: Graph, latents: Sequence[Latent]) -> Iterator[Step]:
@@ -91,7 +92,7 @@ def _steps(
     hypers = few(x for x in others if _is_tied(graph, x, leaves, expansion))
     if hypers and expansion.size <= LARGEST_DENSE:
         # In a small field the variances trade off, and one more costs little.
-        near = frozenset().union(*(inputs for inputs, _ in expansion.inputs_by_predictors))
+        near = frozenset().union(*(group.inputs for group in expansion.groups))
         hypers = max(hypers, few(x for x in others if x.leaf in near or x in hypers), key=len)
     if expansion.size == 1 and not hypers:
         return
@@ -112,15 +113,20 @@ def _steps(
     if hypers:
         verb = "integrated out" if expansion.gaussian else "rescaled"
         reason += f"; {verb} to move {listed([x.name for x in hypers])}"
-    yield Step(whole(graph, field + hypers), update, reason, carried=hypers)
+    if expansion.gaussian and hypers and LARGEST_DENSE * 4 <= expansion.size <= rows / 4:
+        update, reason = Standby(update), f"{reason}; seldom, if warm-up mixes well without it"
+    bent = {leaf for group in expansion.groups if not group.quadratic for leaf in group.inputs}
+    left = [x for x in others if x not in hypers and x.leaf in bent and x.leaf.size > 1]
+    yield Step(whole(graph, field + hypers), update, reason, hypers, tuple(left))
 
 
 def _is_tied(graph: Graph, latent: Latent, leaves: Collection[Node], expansion: Expansion) -> bool:
     """Whether the field says so much about `latent` that moving each in turn would be slow."""
-    counts = [count for inputs, count in expansion.inputs_by_predictors if latent.leaf in inputs]
+    counts = [group.predictors for group in expansion.groups if latent.leaf in group.inputs]
     if not counts:
         return False
     own = [f.terms.node for f in graph.factors if latent.leaf in f.terms.node.inputs]
     elements = sum(leaf.size for leaf in leaves if any(leaf in node.inputs for node in own))
-    # A variable that weighs one predictor against another is tied however many rows there are.
-    return max(counts) > 1 or sum(node.size for node in own) <= _ROWS_PER_ELEMENT * elements
+    # Only the scale of a single predictor is freed by having many rows.
+    scale = isinstance(latent.space, HalfLine | Between) and max(counts) == 1
+    return not scale or sum(node.size for node in own) <= _ROWS_PER_ELEMENT * elements

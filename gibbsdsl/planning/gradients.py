@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 import jax
 import jax.numpy as jnp
@@ -18,23 +18,32 @@ from gibbsdsl.ir.nodes import Data, Node, data
 from gibbsdsl.planning.groups import connected
 from gibbsdsl.planning.plan import Step
 from gibbsdsl.tracing.graph import Graph, Latent
+from gibbsdsl.updates.field import NewtonField
 from gibbsdsl.updates.nuts import NoUTurn
 
 _LARGEST = 2**14
 
 
-def nuts_steps(graph: Graph, sliced: Mapping[Latent, Step]) -> Iterator[Step]:
-    for group in connected(graph, list(sliced)):
-        structures = [sliced[latent].structure for latent in group]
-        tied = (
-            len(group) > 1 or structures[0].colouring.count > 1 or structures[0].block.site_size > 1
-        )
+def nuts_steps(
+    graph: Graph, sliced: Mapping[Latent, Step], fields: Sequence[Step]
+) -> Iterator[Step]:
+    """A field joins a block if it is not normal, and is tied to one that it could not carry."""
+    joining = [
+        x
+        for step in fields
+        if isinstance(step.kernel, NewtonField) and not sliced.keys().isdisjoint(step.left_behind)
+        for x in step.moved
+    ]
+    for group in connected(graph, [x for x in graph.latents if x in sliced or x in joining]):
+        steps = [sliced[latent] for latent in group if latent in sliced]
+        if not steps or sum(latent.leaf.size for latent in group) > _LARGEST:
+            continue
+        tied = len(group) > 1 or steps[0].colours > 1 or steps[0].structure.block.site_size > 1
         # Under latent labels, a conditional changes too much for one metric to suit it.
-        labelled = any(term.latent for structure in structures for term in structure.terms)
-        if tied and not labelled and sum(latent.leaf.size for latent in group) <= _LARGEST:
+        if tied and not any(term.latent for step in steps for term in step.structure.terms):
             structure = whole(graph, group)
             if not _has_walls(graph, structure) and why_no_gradient(structure) is None:
-                reason = f"its elements are tied, and it is {sliced[group[0]].reason}"
+                reason = f"its elements are tied, and it is {steps[0].reason}"
                 yield Step(structure, NoUTurn(), reason)
 
 

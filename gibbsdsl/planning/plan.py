@@ -24,6 +24,8 @@ class Step:
     reason: str
     carried: tuple[Latent, ...] = ()
     """Those of the block that only move along with the rest, and also have a step of their own."""
+    left_behind: tuple[Latent, ...] = ()
+    """Arrays that share a term with a field that is not normal, but are too large to carry."""
     then: Step | None = None
     """The draw of a variable that this step integrates out, which must come next."""
 

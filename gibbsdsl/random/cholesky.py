@@ -172,7 +172,7 @@ class Cholesky:
         for (width, count), _, fill, spread in self._levels:
             own, rest = jnp.split(rest, [(width + 1) * count])
             pivots = jnp.maximum(own[:count], floors[first : first + count])
-            scale = lax.optimization_barrier(lax.rsqrt(pivots))
+            scale = lax.optimization_barrier(1 / jnp.sqrt(pivots))
             below, edge = lax.optimization_barrier(
                 (own[count:].reshape(width, count) * scale, border[:count] * scale[:, None])
             )
