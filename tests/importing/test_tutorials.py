@@ -10,7 +10,7 @@ from numpyro.infer import MCMC, NUTS
 
 import gibbsdsl as gd
 from tests.harness import assert_mean, run
-from tests.importing.tutorials import TUTORIALS
+from tests.importing.tutorials import TUTORIALS, hidden_markov
 
 
 def errors(draws):
@@ -28,7 +28,9 @@ def test_means_and_variances_match_nuts(function):
         nuts = MCMC(kernel, num_warmup=1000, num_samples=6000, progress_bar=False)
         nuts.run(jax.random.key(0), *arguments, **summed)
         expected = jax.tree.map(np.asarray, nuts.get_samples(group_by_chain=True))
-    found = run(gd.from_numpyro(function, *arguments))
+    # With its states' names swapped, the hidden Markov model has a minor mode that traps chains.
+    init = {"state": 1 * (arguments[0] > 0)} if function is hidden_markov else None
+    found = run(gd.from_numpyro(function, *arguments), init=init)
     for name, truth in expected.items():
         # A Pareto prior leaves kappa without a variance.
         ours, truth = (np.log(a) if name == "kappa" else a for a in (found[name], truth))
