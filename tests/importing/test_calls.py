@@ -180,7 +180,7 @@ def test_a_covariate_that_numpy_reads_is_not_dropped_from_a_prediction(fit):
         sample("obs", dist.Normal(mean), obs=y)
 
     with pytest.raises(gd.ModelError, match="has no 'offset'"):
-        gd.predict(gd.from_numpyro(model, X, Y, Y), fit[1], {"x": [1.0]})
+        gd.predict(gd.from_numpyro(model, X, X + 1, Y), fit[1], {"x": [1.0]})
 
 
 @pytest.mark.slow
