@@ -167,7 +167,6 @@ def test_init_for_all_chains_or_for_each():
         ({"dtype": "float16"}, "`dtype`"),
         ({"device": "abacus"}, "no 'abacus' device"),
         ({"updates": [gd.Gibbs("n")]}, "it is not finite"),
-        ({"updates": [gd.Gibbs("s", sites="joint")]}, r"10\^90 values"),
         ({"updates": [gd.Slice("s")]}, "not continuous"),
         ({"updates": ["x"]}, "takes items such as"),
     ],

@@ -286,3 +286,13 @@ def test_memory_does_not_grow_with_the_draws(tmp_path):
         short, long = map(int, process.communicate()[0].split())
     print(short, long)
     assert (long - short) * 1024 < 0.2 * 4 * 2000 * 20_000 * 8
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("updates", [[gd.NUTS("x")], [gd.Tempering()]], ids=["NUTS", "tempering"])
+def test_updates_with_a_large_tuning_are_resumed(tmp_path, monkeypatch, small_steps, updates):
+    whole = sample(updates=updates)
+    full_disks([5, 14], tmp_path / "store", monkeypatch, whole, updates=updates)
+    sample(updates=updates, draws=20).to_netcdf(tmp_path / "draws.nc")
+    rest = sample(updates=updates, draws=30, init=xr.open_datatree(tmp_path / "draws.nc"))
+    np.testing.assert_array_equal(rest.posterior["x"], whole.posterior["x"][:, 20:])
