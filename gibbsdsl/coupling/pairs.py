@@ -59,7 +59,7 @@ class Pairs:
         seed, numbers = np.zeros(2, np.uint32), np.zeros(width, np.uint32)
         self.begin = Program(self._begin, device, seed, numbers, values, values)
         group, span = self.begin.results, (0, 0, Settings(0, 0))
-        self.units: Stored = {
+        self.units: dict[str, tuple[np.ndarray, ...]] = {
             name: tuple(np.ones(part.shape[1:]) for part in group.follower[name])
             for name in self.continuous
         }

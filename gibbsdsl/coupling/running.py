@@ -120,7 +120,7 @@ class Experiment:
         starter.seed = self._words(*address)
         given = self._given if starter is self._starter else [{}]
         picks = np.random.default_rng(starter.seed).integers(len(given), size=self.pairs.width)
-        starter.given = [given[pick] for pick in picks]
+        starter.given = [given[pick] for pick in picks.tolist()]
         starts = starter.starts()
         return {name: np.stack([start[name] for start in starts]) for name in starts[0]}
 
@@ -201,7 +201,8 @@ class Experiment:
                     if stop.is_set() or not np.any(np.asarray(group.apart)):
                         break
                     group = pairs.meet(group, *span, settings, pairs.units)
-            return jax.device_get(group._replace(leader=None, follower={}))
+            leader = group.leader._replace(stored={}, tuning=[])
+            return jax.device_get(group._replace(leader=leader, follower={}))
 
         watched = sys.stderr.isatty() or "ipykernel" in sys.modules  # Logs get no bar.
         bar = tqdm(

@@ -38,7 +38,8 @@ def positions(kernel: Kernel, most: int) -> Rows:
     stride = math.gcd(scan.steps or colours, colours)
     if isinstance(scan, RandomScan) or stride == colours:
         return {}
-    cursors, permuted = np.arange(0, colours, stride, np.int32), isinstance(scan, PermutedScan)
+    cursors = np.arange(0, colours, stride, dtype=np.int32)
+    permuted = isinstance(scan, PermutedScan)
     if len(cursors) * (math.factorial(colours) if permuted else 1) > most:
         raise ModelError(
             f"A sweep of {scan.steps} steps ends within a pass through {colours} colours, so the "

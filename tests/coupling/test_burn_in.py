@@ -66,7 +66,6 @@ def assert_bounds(result, distance):
     # The limit is for one sweep at 97.5%, and here there are many.
     assert (truth <= result.bound + 2 * (result.upper - result.bound) + 1e-12).all()
     needed = int(np.argmax(distance(3 * result.sweeps) <= result.tv))
-    print("true", needed, "found", result.sweeps, result.interval)
     assert needed <= result.sweeps <= 3 * needed
     assert result.interval[0] <= result.estimate <= result.interval[1] == result.sweeps
 

@@ -163,7 +163,6 @@ def test_intervals_cover_the_pumps_means_at_their_rate(call, monkeypatch):
     }[call]
     tables = [estimate(seed).summary() for seed in range(runs)]
     covered = [(table["low"] <= truth) & (truth <= table["high"]) for table in tables]
-    print("coverage", np.mean(covered), np.mean(covered, 0))
     assert abs(np.mean(covered) - 0.95) < 0.025
     assert stats.binom.cdf(np.sum(covered, 0).min(), runs, 0.95) > 1e-4
 
