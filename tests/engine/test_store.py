@@ -252,18 +252,21 @@ def test_random_kills_change_no_draw(tmp_path, seed):
     """Each child spends nearly all its time writing, so that is where the kills land."""
     code = (
         "store._WINDOW_BYTES, store._LEAST_SECONDS, store._OVERHEAD = 20_000, 0, 3; "
-        "create = store.Store.__init__; "
+        "create, save = store.Store.__init__, store.Store._save; "
+        "store.Store._save = lambda *a: (save(*a), print(flush=True)); "
         "store.Store.__init__ = lambda *a: (print(flush=True), create(*a))[1]; "
         "sample(store=sys.argv[1], draws=30_000, warmup=20_000)"
     )
     rng, sweeps = np.random.default_rng(seed), []
     for kill in range(10):
         with child(code, tmp_path) as process:
-            assert process.stdout.readline()
+            # Waiting for checkpoints spreads the kills over the run, however busy the machine is.
+            for _ in range(1 if kill < 2 else rng.integers(3, 9)):
+                assert process.stdout.readline()
             if kill == 5:
                 with pytest.raises(gd.ModelError, match="Another run is writing"):
                     sample(store=tmp_path)
-            time.sleep(rng.uniform(0, 0.1 + 0.15 * kill))
+            time.sleep(rng.uniform(0, 0.2))
             process.kill()
         if (tmp_path / checkpoints.FILE).exists():
             sweeps.append(gd.open_store(tmp_path)["sampler_state"].attrs["sweep"])
