@@ -7,19 +7,35 @@ from collections.abc import Iterator, Sequence
 from itertools import combinations_with_replacement
 from typing import NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 from scipy import sparse
 
 from gibbsdsl.analysis.predictors import Linear, NotLinear, Predictor, spread
 from gibbsdsl.analysis.terms import guard_of
-from gibbsdsl.ir.build import add_all, apply, mapped, positions, read, substitute, total
+from gibbsdsl.ir.build import add_all, apply, call, mapped, positions, read, substitute, total
 from gibbsdsl.ir.derivative import degree, derivative
-from gibbsdsl.ir.nodes import Data, Input, Node, Shape, Tensor, data, varying_axes
+from gibbsdsl.ir.evaluate import Scope
+from gibbsdsl.ir.nodes import (
+    Data,
+    Function,
+    Input,
+    Node,
+    Shape,
+    Tensor,
+    Where,
+    data,
+    varying_axes,
+    walk,
+)
 
 _PROBES = (0.0, 0.5, -0.5, 1.5, -1.5, 4.0, -4.0, 20.0, -20.0, 300.0, -300.0)
 _MODERATE = 9
 """How many of those a guard must allow. Past them, sound terms overflow."""
 _PROBED_ROWS = 256
+_LARGEST_DENSE = 512
+_MOST_DENSE_WORK = 2**27
 
 
 class Slope(NamedTuple):
@@ -52,8 +68,13 @@ class Expansion:
         self._linear = linear = Linear(leaves)
         self.size, self.gaussian = linear.size, True
         alike: dict[object, list[Node]] = {}
+        opaque = []
         for term in terms:
-            lifted = linear.lift(term)
+            try:
+                lifted = linear.lift(term)
+            except NotLinear:
+                opaque.append(term)
+                continue
             lifted = apply("mul", lifted, term.size // lifted.size)
             own = linear.read_by(lifted)
             quadratic = degree(lifted, [p.stand_in for p in own]) <= 2
@@ -79,6 +100,48 @@ class Expansion:
         self.bends = [
             bend for pair, nodes in self._bends.items() for bend in self._bent(*pair, nodes)
         ]
+
+        if opaque:
+            self._add_dense(opaque)
+
+    def _add_dense(self, terms: list[Node]) -> None:
+        """Quadratics whose matrices depend on other variables, as a Gaussian process's does.
+
+        Their form is proved, and JAX's own derivatives then give the coefficients.
+        """
+        node = add_all([total(term, term.shape) for term in terms])
+        own = [leaf for leaf in self._linear.leaves if leaf in node.inputs]
+        size, moving = (
+            sum(leaf.size for leaf in own),
+            walk([node], Where(lambda n: not n.reads(own))),
+        )
+        work = size * max(part.size for part in moving)
+        if size > _LARGEST_DENSE or work > _MOST_DENSE_WORK or degree(node, own) > 2:
+            raise NotLinear
+        operands = (a for part in moving for a in part.operands if a.inputs and not a.reads(own))
+        given = list(dict.fromkeys(operands))
+
+        def run(*arrays: jax.Array) -> list[jax.Array]:
+            @jax.grad
+            def slope(x: jax.Array) -> jax.Array:
+                parts = jnp.split(x, np.cumsum([leaf.size for leaf in own])[:-1])
+                values = [part.reshape(leaf.shape) for part, leaf in zip(parts, own, strict=True)]
+                return Scope(
+                    dict(zip(own + given, values + list(arrays[len(own) :]), strict=True))
+                )(node).sum()
+
+            x = jnp.concatenate([array.ravel() for array in arrays[: len(own)]])
+            return [slope(x), -jax.jacfwd(slope)(x).ravel()]
+
+        results = (((size,), node.dtype), ((size * size,), node.dtype))
+        function = Function("expansion", run, node, tuple(a.shape for a in own + given), results)
+        slope, bend = (Tensor(result, result.shape) for result in call(function, own + given))
+        matrix = sparse.vstack([self._linear.matrix(leaf) for leaf in own], format="csr")
+        self.slopes.append(Slope(matrix, slope))
+        rows, columns = np.indices((size, size)).reshape(2, -1)
+        self.bends.append(Bend(matrix[rows], matrix[columns], bend))
+        self.groups.append(Group(node.inputs, size, True))
+        self.cost += work
 
     def _differentiate(self, node: Node) -> None:
         own = self._linear.read_by(node)
@@ -146,7 +209,9 @@ class Expansion:
         """The sum of those that read only this block, and that of the rest."""
         sides: dict[bool, list[Node]] = {}
         for node in nodes:
-            sides.setdefault(self._restored(node).inputs <= self._linear.leaves, []).append(node)
+            sides.setdefault(self._restored(node).inputs <= set(self._linear.leaves), []).append(
+                node
+            )
         return [add_all(side) for side in sides.values()]
 
     def _bent(self, a: Predictor, b: Predictor, nodes: list[Node]) -> Iterator[Bend]:

@@ -62,7 +62,7 @@ def _rows(matrix: sparse.csr_array, table: np.ndarray) -> sparse.csr_array:
 
 class Linear:
     def __init__(self, leaves: Sequence[Input]) -> None:
-        self.leaves, self.size = frozenset(leaves), sum(leaf.size for leaf in leaves)
+        self.leaves, self.size = tuple(leaves), sum(leaf.size for leaf in leaves)
         self.predictors: dict[Node, Predictor] = {}
         """By the input that stands in for each."""
         self._by_node: dict[Node, Predictor] = {}
@@ -100,7 +100,7 @@ class Linear:
             return self._lift(node.source, inner, depth)
         # Offsets and known factors stay with the function, so that its terms share a predictor.
         joins = not isinstance(node, Map) or sum(a.reads(self.leaves) for a in node.operands) > 1
-        if joins and self._matrix(node) is not None:
+        if joins and self.matrix(node) is not None:
             return self._predictor(read(node, index))
         if isinstance(node, Map):
             operands = (self._lift(operand, index, depth) for operand in node.operands)
@@ -122,13 +122,13 @@ class Linear:
 
     def _predictor(self, node: Node) -> Input:
         if node not in self._by_node:
-            matrix = self._matrix(node)
+            matrix = self.matrix(node)
             assert matrix is not None
             own = Predictor(node, matrix, placeholder("predictor", node.shape, node.dtype))
             self._by_node[node] = self.predictors[own.stand_in] = own
         return self._by_node[node].stand_in
 
-    def _matrix(self, root: Node) -> sparse.csr_array | None:
+    def matrix(self, root: Node) -> sparse.csr_array | None:
         """The derivative of `root` by x, if that is a known matrix."""
         skip = Where(lambda node: node in self._matrices or not node.reads(self.leaves))
         for node in walk([root], skip):

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from gibbsdsl.ir.build import add_all, apply, call
-from gibbsdsl.ir.nodes import Function, Map, Node, Where, data, walk
+from gibbsdsl.ir.nodes import Function, Map, Node, Read, Sum, Where, data, walk
 from gibbsdsl.ir.operations import OPERATIONS
 
 
@@ -91,12 +91,16 @@ def _slope(node: Node, position: int) -> Node:
 
 
 def degree(root: Node, inputs: Collection[Node]) -> float:
-    """The most that the degree of `root` can be as a polynomial in `inputs`, or infinity."""
+    """The most that the degree of `root` can be as a polynomial in `inputs`, or infinity.
+
+    A read at a latent index counts as infinity.
+    """
     found: dict[Node, float] = dict.fromkeys(inputs, 1)
     for node in walk([root], Where(lambda node: node in found or not node.reads(inputs))):
         own = [found.get(operand, 0) for operand in node.operands]
         operation = node.operation if isinstance(node, Map) else None
-        if operation in ("add", "sub", "neg") or (operation == "where" and not own[0]):
+        linear = isinstance(node, Read | Sum) and not any(a.inputs for a in node.operands[1:])
+        if linear or operation in ("add", "sub", "neg") or (operation == "where" and not own[0]):
             found[node] = max(own)
         elif operation == "mul" or (operation == "div" and not own[1]):
             found[node] = sum(own)

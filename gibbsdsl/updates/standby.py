@@ -1,4 +1,4 @@
-"""A costly joint move that stands by if warm-up shows that the plain updates mix well without it."""
+"""A costly joint move that stands by if warm-up shows that plain updates mix well without it."""
 
 from __future__ import annotations
 

@@ -48,6 +48,14 @@ MODELS = {
         x=gd.Real(300),
         y=lambda x: dist.Normal(0.0, jnp.exp(x / 2)),
     ),
+    "gaussian process": lambda: build(
+        mean=NORMAL,
+        reach=dist.LogNormal(0.0, 0.3),
+        f=lambda mean, reach: dist.MultivariateNormal(
+            mean, jnp.exp(-np.abs(X[:41, :1] - X[:41, 0]) / reach) + 0.1 * np.eye(41)
+        ),
+        y=lambda f: dist.Poisson(jnp.exp(f[GROUP])),
+    ),
     "probit": lambda: effects(
         lambda beta, u: dist.Binomial(20, jax.scipy.stats.norm.cdf(0.2 * (X @ beta + u[GROUP])))
     ),
