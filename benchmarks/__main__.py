@@ -41,13 +41,14 @@ _CHILD = (
 
 
 @cache
-def measure(name: str, *arguments: Any) -> tuple[Any, float]:
-    """One contestant's figure and peak gigabytes, from a fresh process that suits it."""
+def measure(name: str, *arguments: Any) -> tuple[Any, float] | None:
+    """One contestant's figure and peak gigabytes, from a fresh process; `None` if that fails."""
     environment = {**os.environ, **(PEERS[name].environment if name in PEERS else COLD)}
     command = [sys.executable, "-c", _CHILD, json.dumps([name, arguments])]
     done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
     if done.returncode:
-        sys.exit(f"{name}{arguments} failed:\n{done.stderr}")
+        print(f"{name}{arguments} failed:\n{done.stderr[-2000:]}", file=sys.stderr)
+        return None
     return json.loads(done.stdout.splitlines()[-1])
 
 
@@ -58,14 +59,18 @@ def _why_skipped(package: str | None) -> str | None:
 
 
 def compare(label: str, unit: str, ours: tuple[Any, ...], peer: tuple[Any, ...] = ()) -> None:
-    own, peak = measure(*ours)
+    if (measured := measure(*ours)) is None:
+        print(f"{label:42}failed", flush=True)
+        return
+    own, peak = measured
     own = own[unit] if isinstance(own, dict) else own
     row = f"{label:42}{own:8.4g} {unit:11}{peak:5.2f} GB  "
     if peer and (reason := _why_skipped(PEERS[peer[0]].package)):
         row += f"Skipping {PEERS[peer[0]].label}: {reason}"
     elif peer:
-        other, _ = measure(*peer)
-        row += f"{PEERS[peer[0]].label:14}{other:8.4g}{own / other:8.2f}x"
+        other = measure(*peer)
+        row += f"{PEERS[peer[0]].label:14}"
+        row += f"{other[0]:8.4g}{own / other[0]:8.2f}x" if other else "failed"
     print(row, flush=True)
 
 
@@ -113,9 +118,12 @@ def start() -> None:
         ("mixture", 10**6),
         *((k, n) for k in ("lattice", "graph") for n in (10**6, 10**7)),
     ]:
-        (first, again), peak = measure("first_draw", kind, size)
         label = f"first draw, {kind}" + f" of {size:,}" * bool(size)
-        print(f"{label:42}{first:8.1f} s, {again:.1f} s again, peak {peak:.2f} GB")
+        if (measured := measure("first_draw", kind, size)) is None:
+            print(f"{label:42}failed", flush=True)
+            continue
+        (first, again), peak = measured
+        print(f"{label:42}{first:8.1f} s, {again:.1f} s again, peak {peak:.2f} GB", flush=True)
 
 
 if __name__ == "__main__":

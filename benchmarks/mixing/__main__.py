@@ -2,17 +2,20 @@
 
 Each cell has the least bulk ESS of the top-level parameters for each second of warm-up and
 sampling, and then the seconds that a first run of 4 x (1,000 + 1,000) takes with compilation.
+Models marked + are held out: they were written after the planner was tuned.
 """
 
 from __future__ import annotations
 
 import argparse
+import math
+import time
 from collections.abc import Mapping
 
 import numpy as np
 
 from benchmarks.mixing.contestants import CONTESTANTS, Result
-from benchmarks.mixing.data import CASES
+from benchmarks.mixing.data import CASES, HELD_OUT
 from benchmarks.mixing.protocol import DRAWS, Task
 
 OURS, _WIDTH = "gibbsdsl", 21
@@ -30,20 +33,30 @@ def _marks(result: Result, results: Mapping[str, Result]) -> str:
     return "".join(mark for mark, held in zip(_MARKS, holds, strict=True) if held)
 
 
-def table(models: list[str], names: list[str], seconds: float, cap: float) -> None:
-    print(
-        f"{'model':18}" + "".join(f"{name:>{_WIDTH - 3}}   " for name in names) + "  to best peer"
-    )
-    ratios, used = {}, set()
+def _print_mean(label: str, ratios: Mapping[str, float]) -> None:
+    if ratios:
+        worst = min(ratios, key=ratios.__getitem__)
+        mean = np.prod(list(ratios.values())) ** (1 / len(ratios))
+        print(f"{label}: the geometric mean of {len(ratios)} ratios is {mean:.2f}x.", end=" ")
+        print(f"Least: {ratios[worst]:.2f}x, on {worst}.")
+
+
+def table(models: list[str], names: list[str], seconds: float, cap: float, minutes: float) -> None:
+    heads = "".join(f"{name:>{_WIDTH - 3}}   " for name in names)
+    print(f"{'model':18}{heads}  to best peer", flush=True)
+    ratios, used, deadline = {}, set(), time.monotonic() + 60 * minutes
     for model in models:
+        if time.monotonic() > deadline:
+            print(f"{model:18}skipped: out of time")
+            continue
         try:
             task = Task(model, CASES[model].load(), CASES[model].top_level, seconds)
         except FileNotFoundError:
-            print(f"{model:18}skipped: its reference data is absent")
+            print(f"{model:18}skipped: its reference data is absent", flush=True)
             continue
         outcomes = {name: CONTESTANTS[name].measure(task, cap) for name in names}
         results = {name: r for name, r in outcomes.items() if isinstance(r, Result)}
-        row = f"{model:18}"
+        row = f"{model + ' +' * (model in HELD_OUT):18}"
         for outcome in outcomes.values():
             marks = _marks(outcome, results) if isinstance(outcome, Result) else ""
             if isinstance(outcome, Result):
@@ -57,11 +70,8 @@ def table(models: list[str], names: list[str], seconds: float, cap: float) -> No
             ratios[model] = results[OURS].rate / peers[best] if OURS in results else 0.0
             row += f"{ratios[model]:7.2f}x {best}"
         print(row, flush=True)
-    if ratios:
-        worst = min(ratios, key=ratios.__getitem__)
-        mean = np.prod(list(ratios.values())) ** (1 / len(ratios))
-        print(f"Geometric mean of {len(ratios)} ratios: {mean:.2f}x.", end=" ")
-        print(f"Least: {ratios[worst]:.2f}x, on {worst}.")
+    _print_mean("All", ratios)
+    _print_mean("Held out (+)", {name: r for name, r in ratios.items() if name in HELD_OUT})
     for mark in filter(used.__contains__, _MARKS):
         print(mark, _MARKS[mark])
 
@@ -76,6 +86,7 @@ def main() -> None:
     )
     parser.add_argument("--seconds", type=float, default=1.5, help="the length of a timed run")
     parser.add_argument("--cap", type=float, default=90, help="seconds for one cell of the table")
+    parser.add_argument("--minutes", type=float, default=math.inf, help="start no row after this")
     parser.add_argument("--peers-only", action="store_true", help=f"leave {OURS} out")
     options = parser.parse_args()
     for name in set(options.names) - {*CASES, *CONTESTANTS}:
@@ -89,7 +100,7 @@ def main() -> None:
             names.append(name)
     models = [name for name in options.names if name in CASES] or list(CASES)
     try:
-        table(models, names, options.seconds, options.cap)
+        table(models, names, options.seconds, options.cap, options.minutes)
     finally:
         for contestant in CONTESTANTS.values():
             contestant.stop()

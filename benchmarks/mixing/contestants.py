@@ -50,9 +50,9 @@ class Contestant:
                 first, timed = self._pipe.recv()
                 return _summarise(first, timed.seconds, [timed.draws[n] for n in task.top_level])
             reason = f"over {cap:g} s"
-        except EOFError:
+        except (EOFError, OSError, ValueError) as error:
             self._log.seek(0)
-            print(self._log.read().decode()[-2000:], file=sys.stderr)
+            print(self._log.read().decode(errors="replace")[-2000:], repr(error), file=sys.stderr)
             reason = "failed"
         self.stop()
         return reason
@@ -84,6 +84,8 @@ def _summarise(first: float, seconds: float, arrays: list[np.ndarray]) -> Result
 
     columns = np.moveaxis(np.dstack(arrays), -1, 0)
     ess = np.array([az.ess(column) for column in columns], float)
+    if not np.isfinite(ess).all():
+        raise ValueError("The draws have no effective sample size.")
     # The error of a median, from the spread of the quartiles as if they were a normal's.
     low, median, high = np.quantile(columns, [0.25, 0.5, 0.75], axis=(1, 2))
     errors = 0.93 * (high - low) / np.sqrt(np.minimum(ess, columns[0].size))

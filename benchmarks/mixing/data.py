@@ -99,11 +99,61 @@ def robust(rows: int = 500) -> Data:
     return {"X": X, "y": X @ [1.0, 2.0, -1.0, 0.5, 0.0] + 0.8 * rng.standard_t(3, rows)}
 
 
+def occupancy(sites: int = 200, visits: int = 4) -> Data:
+    """Whether a species was seen on each visit to sites where it may be absent."""
+    rng = np.random.default_rng(7)
+    X, effort = _covariates(rng, sites, 2), rng.normal(size=(sites, visits))
+    present = rng.logistic(X @ [0.2, 0.8, -0.6]) > 0
+    noticed = rng.logistic(-0.2 + 0.7 * effort) > 0
+    return {"X": X, "effort": effort, "y": (present[:, None] & noticed).astype(int)}
+
+
+def tobit(rows: int = 400) -> Data:
+    """Responses below zero are recorded as zero, and those rows come first."""
+    rng = np.random.default_rng(8)
+    X = _covariates(rng, rows, 3)
+    y = np.maximum(rng.normal(X @ [-0.3, 1.0, -0.5, 0.4], 1.2), 0)
+    order = np.argsort(y, kind="stable")
+    return {"X": X[order], "y": y[order], "censored": int((y == 0).sum())}
+
+
+def one_factor(people: int = 200) -> Data:
+    rng = np.random.default_rng(9)
+    loading = np.array([0.9, 0.8, 0.7, 0.6, 0.8, 0.5])
+    mean = np.linspace(2, 4, len(loading)) + rng.normal(size=(people, 1)) * loading
+    return {"y": rng.normal(mean, [0.5, 0.6, 0.7, 0.8, 0.6, 0.9])}
+
+
+def spline(rows: int = 200, knots: int = 20) -> Data:
+    """A penalised spline as a mixed model: a line, whose slope changes at each knot."""
+    rng = np.random.default_rng(10)
+    x = rng.uniform(size=rows)
+    Z = np.maximum(x[:, None] - np.linspace(0, 1, knots + 2)[1:-1], 0)
+    X = np.column_stack([np.ones(rows), x])
+    return {"X": X, "Z": Z, "y": rng.normal(np.sin(2 * np.pi * x), 0.3)}
+
+
+def beta_regression(rows: int = 300) -> Data:
+    rng = np.random.default_rng(11)
+    X = _covariates(rng, rows, 3)
+    mean = 1 / (1 + np.exp(-X @ [-0.5, 0.6, -0.4, 0.2]))
+    return {"X": X, "y": rng.beta(15 * mean, 15 * (1 - mean))}
+
+
 _SCHOOLS = "posteriordb/eight_schools-eight_schools_noncentered"
 _KIDIQ = "posteriordb/kidiq-kidscore_momiq"
 _MIXTURE = "posteriordb/low_dim_gauss_mix-low_dim_gauss_mix"
 
-CASES = {
+HELD_OUT = {
+    "occupancy": Case(occupancy, ("beta", "alpha")),
+    "tobit": Case(tobit, ("beta", "sigma")),
+    "one_factor": Case(one_factor, ("intercept", "loading", "sigma")),
+    "spline": Case(spline, ("beta", "bend_sd", "sigma")),
+    "beta_regression": Case(beta_regression, ("beta", "phi")),
+}
+"""Written after the planner was tuned. A model that is used for tuning must leave this table."""
+
+CASES = HELD_OUT | {
     "pumps": Case(partial(_reference, "bugs/pumps", t=float, x=int), ("alpha", "beta")),
     "rats": Case(
         partial(_reference, "bugs/rats", x=float, Y=float),

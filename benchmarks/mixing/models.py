@@ -11,6 +11,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
+from jax.nn import sigmoid
 
 import gibbsdsl as gd
 from benchmarks.mixing.data import CAR_DEPENDENCE, CASES, Data
@@ -203,4 +204,51 @@ _define(
     beta=_coefficients,
     sigma=dist.HalfNormal(2.0),
     nu=dist.Gamma(2.0, 0.1),
+)
+_define(
+    "occupancy",
+    {
+        "y": lambda present, alpha, effort: dist.Bernoulli(
+            present[:, None] * sigmoid(alpha[0] + alpha[1] * effort)
+        )
+    },
+    beta=dist.Normal(0.0, 2.0).expand([3]),
+    alpha=dist.Normal(0.0, 2.0).expand([2]),
+    present=lambda beta, X: dist.Bernoulli(logits=X @ beta),
+)
+_define(
+    "tobit",
+    {
+        "y": lambda beta, sigma, X, y: dist.LeftCensoredDistribution(
+            dist.Normal(X @ beta, sigma), y == 0
+        )
+    },
+    beta=_coefficients,
+    sigma=dist.HalfNormal(2.0),
+)
+_define(
+    "one_factor",
+    {
+        "y": lambda intercept, loading, score, sigma: dist.Normal(
+            intercept + score[:, None] * loading, sigma
+        )
+    },
+    intercept=dist.Normal(0.0, 10.0).expand([6]),
+    loading=dist.HalfNormal(2.0).expand([6]),
+    sigma=dist.HalfNormal(2.0).expand([6]),
+    score=lambda y: dist.Normal(0.0, 1.0).expand(y.shape[:1]),
+)
+_define(
+    "spline",
+    {"y": lambda beta, bend, sigma, X, Z: dist.Normal(X @ beta + Z @ bend, sigma)},
+    beta=_coefficients,
+    bend_sd=dist.HalfNormal(2.0),
+    sigma=dist.HalfNormal(2.0),
+    bend=lambda bend_sd, Z: dist.Normal(0.0, bend_sd).expand(Z.shape[1:]),
+)
+_define(
+    "beta_regression",
+    {"y": lambda beta, phi, X: dist.BetaProportion(sigmoid(X @ beta), phi)},
+    beta=_coefficients,
+    phi=dist.Gamma(2.0, 0.1),
 )

@@ -26,6 +26,7 @@ class Writer(Protocol):
     def factor(self, terms: Any) -> None: ...
     def report(self, name: str, value: Any) -> Any: ...
     def gammaln(self, value: Any) -> Any: ...
+    def erfc(self, value: Any) -> Any: ...
     def logsumexp(self, terms: Any) -> Any:
         """Along the first axis."""
 
@@ -199,6 +200,56 @@ def car_poisson(m, X, expected, u, v, degree, y):
 def robust(m, X, y):
     nu, sigma = m.sample("nu", "Gamma", 2.0, 0.1), m.sample("sigma", "HalfNormal", 2.0)
     m.observe(y, "StudentT", nu, _linear(m, X), sigma)
+
+
+@_model(low_rank=True)
+def occupancy(m, X, effort, y):
+    beta = m.sample("beta", "Normal", 0.0, 2.0, shape=(3,), start=0.0)
+    alpha = m.sample("alpha", "Normal", 0.0, 2.0, shape=(2,), start=0.0)
+    odds, noticing = m.np.exp(m.np.dot(X, beta)), m.np.exp(alpha[0] + alpha[1] * effort)
+    seen, misses = y.any(1), m.np.log1p(noticing).sum(1)
+    m.factor(alpha[0] * y.sum() + alpha[1] * (y * effort).sum() + m.np.dot(X[seen].sum(0), beta))
+    unseen = m.np.log1p(odds * m.np.exp(-misses))
+    m.factor(m.np.where(seen, -misses, unseen) - m.np.log1p(odds))
+
+
+@_model(low_rank=True)
+def tobit(m, X, y, censored):
+    mean, sigma = _linear(m, X), m.sample("sigma", "HalfNormal", 2.0, start=1.0)
+    m.factor(m.np.log(m.erfc(mean[:censored] / (2**0.5 * sigma))))
+    m.factor(_normal(m, y[censored:], mean[censored:], sigma))
+
+
+@_model(low_rank=True)
+def one_factor(m, y):
+    # With the scores integrated out, only the means and covariances of the items matter.
+    intercept = m.sample("intercept", "Normal", 0.0, 10.0, shape=(6,), start=y.mean(0))
+    loading = m.sample("loading", "HalfNormal", 2.0, shape=(6,), start=1.0)
+    variance = m.sample("sigma", "HalfNormal", 2.0, shape=(6,), start=1.0) ** 2
+    gap, spread, weight = y.mean(0) - intercept, np.cov(y.T, bias=True), loading / variance
+    gain = 1 + (weight * loading).sum()
+    shared = (weight * m.np.dot(spread, weight)).sum() + (weight * gap).sum() ** 2
+    own = ((np.diag(spread) + gap**2) / variance + m.np.log(variance)).sum()
+    m.factor(-0.5 * len(y) * (own + m.np.log(gain) - shared / gain))
+
+
+@_model(low_rank=True)
+def spline(m, X, Z, y):
+    # The basis is made orthogonal, and the directions that the data barely inform are non-centred.
+    bend_sd, sigma = (m.sample(name, "HalfNormal", 2.0) for name in ("bend_sd", "sigma"))
+    axes, sizes, _ = np.linalg.svd(Z, full_matrices=False)
+    firm = int((sizes > 0.25).sum())
+    strong = m.sample("strong", "Normal", 0.0, bend_sd, shape=(firm,))
+    bend = m.np.concatenate([strong, _effects(m, "weak", bend_sd, len(sizes) - firm)])
+    m.observe(y, "Normal", _linear(m, X) + m.np.dot(axes * sizes, bend), sigma)
+
+
+@_model(low_rank=True)
+def beta_regression(m, X, y):
+    phi = m.sample("phi", "Gamma", 2.0, 0.1, start=10.0)
+    a = phi / (1 + m.np.exp(-_linear(m, X)))
+    ways = m.gammaln(phi) - m.gammaln(a) - m.gammaln(phi - a)
+    m.factor(ways + a * np.log(y) + (phi - a) * np.log1p(-y))
 
 
 @_model(dense=False)

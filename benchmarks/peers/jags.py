@@ -15,7 +15,7 @@ import numpy as np
 
 from benchmarks.mixing.protocol import CHAINS, WARMUP, Run, Task, Timed
 
-from .jags_models import MODELS, with_zeros
+from .jags_models import MODELS
 
 _TRIAL_SWEEPS, _LONGEST_SECONDS = 20, 12.0
 
@@ -32,7 +32,10 @@ def _dump(values: dict[str, Any]) -> str:
 
 def _process(task: Task, warmup: int, draws: int, seeds: np.ndarray) -> Timed:
     bugs = MODELS[task.name]
-    files = {"model": f"model {{\n{bugs.text}\n}}\n", "data": _dump(with_zeros(task.data))}
+    files = {
+        "model": f"model {{\n{bugs.text}\n}}\n",
+        "data": _dump(task.data | bugs.derived(task.data)),
+    }
     for chain, seed in enumerate(seeds, 1):
         starts = _dump(bugs.starts(task.data) | {".RNG.seed": seed + 1})
         files[f"starts{chain}"] = starts + '".RNG.name" <- "base::Mersenne-Twister"\n'

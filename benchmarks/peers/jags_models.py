@@ -15,6 +15,8 @@ class Bugs(NamedTuple):
     starts: Callable[[dict[str, Any]], dict[str, Any]] = lambda _: {}
     glm: bool = True
     """Whether the block samplers of the glm module give more effective draws a second."""
+    derived: Callable[[dict[str, Any]], dict[str, Any]] = lambda _: {}
+    """Further data that this form of the model reads."""
 
 
 _VAGUE = "dgamma(0.001, 0.001)"
@@ -124,7 +126,8 @@ MODELS = {
     """),
     # JAGS has no CAR. A zero observed on each edge keeps the field sparse for the glm module, and
     # a Poisson zero takes back the power of tau that those edges add.
-    "car_poisson": Bugs(f"""
+    "car_poisson": Bugs(
+        f"""
         tau ~ dgamma(1, 0.1) {_LINEAR}
         for (i in 1:length(y)) {{
             field[i] ~ dnorm(0, tau * {1 - CAR_DEPENDENCE} * degree[i])
@@ -134,14 +137,60 @@ MODELS = {
             zeros[e] ~ dnorm(field[u[e] + 1] - field[v[e] + 1], tau * {CAR_DEPENDENCE})
         }}
         zero ~ dpois(1e4 + length(u) / 2 * log(tau))
-    """),
+    """,
+        derived=lambda data: {"zeros": np.zeros(len(data["u"])), "zero": 0},
+    ),
     "robust": Bugs(f"""
         nu ~ dgamma(2, 0.1); sigma ~ {_HALF_NORMAL} {_LINEAR}
         for (i in 1:length(y)) {{ y[i] ~ dt(linear[i], sigma^-2, nu) }}
     """),
+    "occupancy": Bugs(
+        """
+        for (j in 1:3) { beta[j] ~ dnorm(0, 0.25) }
+        for (j in 1:2) { alpha[j] ~ dnorm(0, 0.25) }
+        for (i in 1:length(y[,1])) {
+            present[i] ~ dbern(ilogit(inprod(X[i,], beta)))
+            for (j in 1:length(y[1,])) {
+                y[i, j] ~ dbern(present[i] * ilogit(alpha[1] + alpha[2] * effort[i, j]))
+            }
+        }""",
+        lambda data: {"present": data["y"].max(1)},
+    ),
+    # Latent responses keep the coefficients conjugate, so that the glm module draws them together.
+    "tobit": Bugs(
+        f"""
+        sigma ~ {_HALF_NORMAL} {_LINEAR}
+        for (i in 1:censored) {{
+            latent[i] ~ dnorm(linear[i], sigma^-2); y[i] ~ dinterval(latent[i], 0)
+        }}
+        for (i in (censored + 1):length(y)) {{ y[i] ~ dnorm(linear[i], sigma^-2) }}""",
+        lambda data: {"latent": np.full(data["censored"], -1), "sigma": 1},
+    ),
+    "one_factor": Bugs(
+        f"""
+        for (i in 1:length(y[,1])) {{ score[i] ~ dnorm(0, 1) }}
+        for (j in 1:6) {{
+            intercept[j] ~ dnorm(0, 0.01); loading[j] ~ {_HALF_NORMAL}; sigma[j] ~ {_HALF_NORMAL}
+            for (i in 1:length(y[,1])) {{
+                y[i, j] ~ dnorm(intercept[j] + loading[j] * score[i], sigma[j]^-2)
+            }}
+        }}""",
+        lambda data: {"intercept": data["y"].mean(0)},
+    ),
+    "spline": Bugs(f"""
+        bend_sd ~ {_HALF_NORMAL}; sigma ~ {_HALF_NORMAL} {_LINEAR}
+        for (k in 1:length(Z[1,])) {{ bend[k] ~ dnorm(0, bend_sd^-2) }}
+        for (i in 1:length(y)) {{ y[i] ~ dnorm(linear[i] + inprod(Z[i,], bend), sigma^-2) }}
+    """),
+    # No block sampler applies, so the coefficients move along the axes that the data decorrelate.
+    "beta_regression": Bugs(
+        """
+        phi ~ dgamma(2, 0.1)
+        for (j in 1:length(X[1,])) { turned[j] ~ dnorm(0, 0.01) }
+        beta <- axes %*% turned; linear <- X %*% beta
+        for (i in 1:length(y)) {
+            mu[i] <- ilogit(linear[i]); y[i] ~ dbeta(phi * mu[i], phi * (1 - mu[i]))
+        }""",
+        derived=lambda data: {"axes": np.linalg.svd(data["X"], full_matrices=False).Vh.T},
+    ),
 }
-
-
-def with_zeros(data: dict[str, Any]) -> dict[str, Any]:
-    """The data, with the zeros that a model on edges observes."""
-    return data | ({"zeros": np.zeros(len(data["u"])), "zero": 0} if "u" in data else {})

@@ -31,6 +31,7 @@ _FAMILIES = {
 class _Writer:
     np, report = jnp, staticmethod(numpyro.deterministic)
     gammaln = staticmethod(jax.scipy.special.gammaln)
+    erfc = staticmethod(jax.scipy.special.erfc)
     logsumexp = staticmethod(partial(jax.nn.logsumexp, axis=0))
 
     def __init__(self, starts: dict[str, Any]) -> None:

@@ -30,6 +30,7 @@ _FAMILIES = {
 class _Writer:
     np, report = pt, staticmethod(pm.Deterministic)
     gammaln = staticmethod(pt.gammaln)
+    erfc = staticmethod(pt.erfc)
     logsumexp = staticmethod(partial(pt.logsumexp, axis=0))
 
     def __init__(self) -> None:
