@@ -126,10 +126,11 @@ def slopes_nutpie() -> float:
 
 
 def mixture() -> dict[str, float]:
-    options = {"init": {"centres": conjugate.MIXTURE_CENTRES}, "keep": MIXTURE_NAMES}
-    seconds, draws = _best(
-        _sample(conjugate.mixture, conjugate.mixture_data(), draws=MIXTURE_SWEEPS - 1000, **options)
-    )
+    # As for the peers, every chain starts with the components in one order, so that ESS is defined.
+    data, centres = conjugate.mixture_data(), conjugate.MIXTURE_CENTRES
+    nearest = np.abs(data["points"][:, None] - centres).argmin(1)
+    options = {"init": {"centres": centres, "labels": nearest}, "keep": MIXTURE_NAMES}
+    seconds, draws = _best(_sample(conjugate.mixture, data, draws=MIXTURE_SWEEPS - 1000, **options))
     return {
         "sweeps/s": CHAINS * MIXTURE_SWEEPS / seconds,
         "k ESS/s": _least_ess(seconds, draws.posterior, MIXTURE_NAMES),

@@ -37,8 +37,8 @@ def _print_mean(label: str, ratios: Mapping[str, float]) -> None:
     if ratios:
         worst = min(ratios, key=ratios.__getitem__)
         mean = np.prod(list(ratios.values())) ** (1 / len(ratios))
-        print(f"{label}: the geometric mean of {len(ratios)} ratios is {mean:.2f}x.", end=" ")
-        print(f"Least: {ratios[worst]:.2f}x, on {worst}.")
+        print(f"{label}: the geometric mean of {len(ratios)} ratios is {mean:.3g}x.", end=" ")
+        print(f"Least: {ratios[worst]:.3g}x, on {worst}.")
 
 
 def table(models: list[str], names: list[str], seconds: float, cap: float, minutes: float) -> None:
@@ -68,7 +68,7 @@ def table(models: list[str], names: list[str], seconds: float, cap: float, minut
             best = max(peers, key=peers.__getitem__)
             # A run of ours that gave nothing must not drop out of the mean.
             ratios[model] = results[OURS].rate / peers[best] if OURS in results else 0.0
-            row += f"{ratios[model]:7.2f}x {best}"
+            row += f"{ratios[model]:7.3g}x {best}"
         print(row, flush=True)
     _print_mean("All", ratios)
     _print_mean("Held out (+)", {name: r for name, r in ratios.items() if name in HELD_OUT})
