@@ -1,6 +1,14 @@
 """Gibbs and Metropolis sampling, compiled from plain JAX log-densities."""
 
-from gibbsdsl.api import compile, plan, sample
+from gibbsdsl.api import compile, open_store, plan, sample
+from gibbsdsl.checking.calls import check
+from gibbsdsl.coupling.calls import burn_in, unbiased
+from gibbsdsl.diagnostics.autocorrelation import autocorrelation_time
+from gibbsdsl.exact.calls import exact_chain
+from gibbsdsl.finite.chain import MarkovChain
+from gibbsdsl.importing.calls import from_numpyro
+from gibbsdsl.perfect.calls import perfect_sample
+from gibbsdsl.reporting.calls import report
 from gibbsdsl.errors import ConvergenceWarning, ModelError
 from gibbsdsl.families.density import logp
 from gibbsdsl.model.domains import (
@@ -21,26 +29,6 @@ from gibbsdsl.sweep.scans import PermutedScan, RandomScan, SystematicScan
 from gibbsdsl.version import VERSION
 
 __version__ = VERSION
-
-_PENDING = {
-    "MarkovChain": "finite.chain",
-    "check": "checking.calls",
-    "perfect_sample": "perfect.calls",
-    "exact_chain": "exact.calls",
-    "burn_in": "coupling.calls",
-    "unbiased": "coupling.calls",
-    "report": "reporting.calls",
-    "from_numpyro": "importing.calls",
-    "autocorrelation_time": "diagnostics.autocorrelation",
-    "open_store": "api",
-}
-
-
-def __getattr__(name: str) -> object:
-    if name not in _PENDING:
-        raise AttributeError(name)
-    return getattr(__import__(f"gibbsdsl.{_PENDING[name]}", fromlist=[name]), name)
-
 
 __all__ = [
     "NUTS",
@@ -63,7 +51,7 @@ __all__ = [
     "Slice",
     "SystematicScan",
     "Tempering",
-    "compile",
+    "compile","open_store","check","burn_in","unbiased","autocorrelation_time","exact_chain","MarkovChain","from_numpyro","perfect_sample","report",
     "log_likelihood",
     "logp",
     "plan",

@@ -141,6 +141,17 @@ def _trials(total: Any, x: Array, d: Any) -> Array:
     return jnp.where(x == 0, 0, x * log_yes) + jnp.where(x == total, 0, (total - x) * log_no)
 
 
+def _negative_binomial(d: Any, x: Array) -> Array:
+    a, x = d.concentration * 1.0, x * 1.0
+    logits = d.logits if isinstance(d, dist.NegativeBinomialLogits) else -jnp.log(d.rate)
+    # For a large a, the two log gammas would cancel each other's digits.
+    stirling = (a + x - 0.5) * jnp.log1p(x / a) + x * (jnp.log(a) - 1)
+    large = a > jnp.finfo(jnp.result_type(float)).eps ** -0.4
+    rising = jnp.where(large, stirling, gammaln(a + x) - gammaln(a))
+    weights = jnp.where(x == 0, 0, x * logits) - (a + x) * jax.nn.softplus(logits)
+    return rising - gammaln(x + 1) + weights
+
+
 def log_probabilities(d: Any) -> Array:
     if isinstance(d, dist.CategoricalProbs | dist.MultinomialProbs):
         return jnp.log(d.probs)
@@ -283,6 +294,10 @@ FAMILIES: dict[type, Family] = {
     dist.MultinomialLogits: Family(_multinomial),
     dist.DiscreteUniform: Family(lambda d, x: -jnp.log(d.high - d.low + 1.0)),
     dist.Poisson: Family(lambda d, x: xlogy(x, d.rate) - d.rate - gammaln(x + 1.0)),
+    dist.GammaPoisson: Family(_negative_binomial),
+    dist.NegativeBinomial2: Family(_negative_binomial),
+    dist.NegativeBinomialLogits: Family(_negative_binomial),
+    dist.NegativeBinomialProbs: Family(_negative_binomial),
     dist.GeometricProbs: Family(lambda d, x: xlog1py(x, -d.probs) + jnp.log(d.probs)),
     dist.ImproperUniform: Family(lambda d, x: jnp.zeros(())),
     dist.LeftCensoredDistribution: _censored(log_below),

@@ -17,7 +17,8 @@ from gibbsdsl.planning.plan import Step, listed
 from gibbsdsl.random.cholesky import TooDense
 from gibbsdsl.tracing.graph import Graph, Latent
 from gibbsdsl.updates.base import Update
-from gibbsdsl.updates.field import GaussianField, NewtonField
+from gibbsdsl.updates.field import GaussianField
+from gibbsdsl.updates.newton import NewtonField
 from gibbsdsl.updates.reference import Reference
 from gibbsdsl.updates.standby import Standby
 
@@ -109,7 +110,9 @@ def _steps(
     if expansion.gaussian:
         update, reason = GaussianField(reference, len(field), not hypers), "jointly normal"
     else:
-        update, reason = NewtonField(reference, len(field)), "concave in linear predictors"
+        weighed = (g.inputs for g in expansion.groups if g.predictors > 1 and not g.quadratic)
+        follows = any(x.leaf in inputs for inputs in weighed for x in hypers)
+        update, reason = NewtonField(reference, len(field), follows), "concave in linear predictors"
     if hypers:
         verb = "integrated out" if expansion.gaussian else "rescaled"
         reason += f"; {verb} to move {listed([x.name for x in hypers])}"

@@ -18,7 +18,7 @@ from gibbsdsl.ir.nodes import Data, Node, data
 from gibbsdsl.planning.groups import connected
 from gibbsdsl.planning.plan import Step
 from gibbsdsl.tracing.graph import Graph, Latent
-from gibbsdsl.updates.field import NewtonField
+from gibbsdsl.updates.newton import NewtonField
 from gibbsdsl.updates.nuts import NoUTurn
 
 _LARGEST = 2**14

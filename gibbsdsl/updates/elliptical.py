@@ -39,6 +39,12 @@ class Fit(NamedTuple):
     """The mean square of each coordinate's change in one move."""
     repeats: Array
 
+    @property
+    def gain(self) -> Array:
+        """Early visits are soon forgotten, as they come from a distant start. Later ones last."""
+        lead = self.visits + 16 + 8 * len(self.mean)
+        return jnp.minimum(8 / lead, 1.5 / jnp.maximum(lead - 200, 1))
+
 
 def initial_fit(size: int) -> Fit:
     eye = jnp.eye(size)
@@ -46,9 +52,7 @@ def initial_fit(size: int) -> Fit:
 
 
 def _refitted(fit: Fit, free: Array, jumps: Array, most: int) -> Fit:
-    """Early visits are soon forgotten, as they come from a distant start. Later ones last."""
-    lead = fit.visits + 16 + 8 * len(free)
-    gain = jnp.minimum(8 / lead, 1.5 / jnp.maximum(lead - 200, 1))
+    gain = fit.gain
     offset = jnp.where(fit.visits > 0, free - fit.mean, 0)
     covariance = (1 - gain) * (fit.covariance + gain * offset[:, None] * offset)
     variances, jumps = jnp.diagonal(covariance), fit.jumps + gain * (jumps - fit.jumps)

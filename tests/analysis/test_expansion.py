@@ -7,7 +7,8 @@ import numpyro.distributions as dist
 import pytest
 
 import gibbsdsl as gd
-from gibbsdsl.updates.field import GaussianField, NewtonField
+from gibbsdsl.updates.field import GaussianField
+from gibbsdsl.updates.newton import NewtonField
 from tests.harness import build
 
 RNG = np.random.default_rng(0)

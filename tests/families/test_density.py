@@ -14,6 +14,7 @@ V = np.array([0.2, 0.3, 0.5])
 M = np.array([[2.0, 0.5], [0.5, 1.0]])
 NORMAL = dist.Normal(V, 2.0)
 EXAMPLES = [
+    dist.NegativeBinomialProbs(3.0, V),
     *(
         kind(V, 2.0)
         for kind in (
@@ -27,6 +28,9 @@ EXAMPLES = [
             dist.InverseGamma,
             dist.Beta,
             dist.BetaProportion,
+            dist.GammaPoisson,
+            dist.NegativeBinomial2,
+            dist.NegativeBinomialLogits,
         )
     ),
     *(

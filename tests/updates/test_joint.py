@@ -8,6 +8,13 @@ import pytest
 from scipy import special, stats
 
 import gibbsdsl as gd
+from gibbsdsl.analysis.factors import Factors
+from gibbsdsl.analysis.structure import block_terms, whole
+from gibbsdsl.exact.matrix import sweep_matrix
+from gibbsdsl.exact.states import list_states
+from gibbsdsl.planning.plan import Plan, Step
+from gibbsdsl.sweep.kernel import Kernel
+from gibbsdsl.updates.clusters import ferromagnet
 from tests.harness import assert_mean, assert_moments, build, enumerated, run
 
 slow = pytest.mark.slow
@@ -204,3 +211,63 @@ def test_ties_share_a_block_in_a_model_too_wide_to_eliminate():
     sums = 2.0 * np.arange(-20, 21, 2)
     logs = np.log(special.comb(20, np.arange(21))) + 0.0025 * sums**2 + 0.1 * sums
     assert_moments(run(model)["s"].sum(-1), *weighted(sums, logs))
+
+
+def test_swendsen_wang_leaves_its_target_invariant():
+    first, second = np.array([0, 0, 1, 2]), np.array([1, 2, 2, 3])
+    field = np.random.default_rng(1).normal(size=(4, 3))
+    model = build(
+        lambda c: np.array([0.5, 1.0, 1.5, 2.0]) * (c[first] == c[second]) + 0.3 * c[first],
+        lambda c: jnp.asarray(field)[np.arange(4), c],
+        c=gd.Finite(3, 4),
+    )
+    graph = gd.plan(model).graph
+    with jax.enable_x64(True):
+        structure = whole(graph, tuple(graph.latents))
+        update = ferromagnet(Factors(structure.block, block_terms(graph, structure.block)))
+        kernel = Kernel(Plan(graph, [Step(structure, update, "")]), gd.SystematicScan())
+        states = list_states(graph, 81, jax.devices()[0])
+        matrix = sweep_matrix(kernel, states.stored, {}, jax.devices()[0])
+    np.testing.assert_allclose(states.target @ matrix, states.target, rtol=0, atol=1e-12)
+    assert matrix.diagonal().max() < 0.9
+
+
+GROUP, SD = np.arange(12) % 4, dist.LogNormal(0.0, 0.5)
+WITH_DATA_AS_VARIABLES = {
+    "sparse multivariate normal": lambda: build(
+        mu=dist.Normal(0.0, 1.0),
+        sd=SD,
+        u=lambda mu, sd: dist.Normal(mu, sd).expand([4]),
+        seen=lambda u: dist.Normal(u[GROUP], 1.0),
+    ),
+    "Newton": lambda: build(
+        sd=SD,
+        u=lambda sd: dist.Normal(0.0, sd).expand([4]),
+        seen=lambda u: dist.Binomial(5, logits=u[GROUP]),
+    ),
+    "Newton-guided": lambda: build(
+        sd=SD,
+        mu=dist.Normal(0.0, 1.0),
+        z=dist.Normal(0.0, 1.0).expand([4]),
+        seen=lambda mu, sd, z: dist.Binomial(5, logits=mu + sd * z[GROUP]),
+    ),
+    "elliptical": lambda: build(
+        a=SD, rate=lambda a: dist.Gamma(a, 2.0).expand([4]), seen=lambda rate: dist.Poisson(rate)
+    ),
+    "indicator": lambda: build(
+        g=dist.Bernoulli(0.3).expand([4]),
+        b=lambda g: dist.Normal(0.0, 0.1 + 2 * g),
+        seen=lambda b: dist.Poisson(3.0).expand(b.shape),
+    ),
+    "NUTS": lambda: build(a=dist.StudentT(5.0), b=lambda a: dist.StudentT(5.0, a, 0.5)),
+}
+
+
+@slow
+@pytest.mark.parametrize("update", WITH_DATA_AS_VARIABLES)
+def test_geweke(update):
+    model = WITH_DATA_AS_VARIABLES[update]()
+    assert update in updates_of(model)
+    result = gd.check(model, whole_sweep=True, seed=1)
+    assert result.ok, result
+    assert not result.unverified, result
