@@ -8,7 +8,6 @@ from functools import cached_property
 
 import jax
 import numpy as np
-from scipy.stats import rankdata
 
 from gibbsdsl.checking.invariance import Draws, Events, Statistics
 from gibbsdsl.checking.population import Population, Rows, cost, fresh_seed, row
@@ -107,6 +106,8 @@ class Target:
 
 def _settled(events: Events, earlier: Statistics, later: Statistics) -> bool:
     """Whether the chains have stopped drifting, and have forgotten where they were."""
+    from scipy.stats import rankdata
+
     tally = Tally()
     events.compare(earlier, later, tally, 0)
     old, new = (rankdata(np.hstack(list(own.values())), axis=0) for own in (earlier, later))

@@ -44,7 +44,11 @@ def tempered_step(
     """`plain` gives the updates that each replica makes."""
     dtype, leaves = jnp.result_type(float), [x.leaf for x in graph.latents]
     leaf = placeholder("(coldness)", (), dtype, bounds=(1e-30, 1.0))
-    coldness, kept, heated = Latent(leaf.name, Continuous(), leaf, (), 0), list[Node](), list[Node]()
+    coldness, kept, heated = (
+        Latent(leaf.name, Continuous(), leaf, (), 0),
+        list[Node](),
+        list[Node](),
+    )
     for factor in graph.factors:
         atoms = split([factor.terms], leaves)
         # A prior is left alone, so that every rung is proper, unless it is where the modes are.

@@ -54,7 +54,9 @@ def _clusters(count: int, first: Array, second: Array) -> Array:
         roots = carry[0].at[jnp.maximum(a, b)].min(jnp.minimum(a, b), mode="promise_in_bounds")
         return lax.while_loop(lambda c: c[1], flatten, (roots, (a != b).any()))[0], (a != b).any()
 
-    return lax.while_loop(lambda c: c[1], hook, (jnp.arange(count, dtype=np.int32), jnp.asarray(True)))[0]
+    return lax.while_loop(
+        lambda c: c[1], hook, (jnp.arange(count, dtype=np.int32), jnp.asarray(True))
+    )[0]
 
 
 def ferromagnet(factors: Factors) -> SwendsenWang | None:

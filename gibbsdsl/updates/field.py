@@ -7,12 +7,10 @@ samples h with x integrated out.
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -23,7 +21,7 @@ from gibbsdsl.random.cholesky import Factor
 from gibbsdsl.random.source import Source
 from gibbsdsl.updates.base import Clock, Conditional, Move, Update, Values, select
 from gibbsdsl.updates.coordinates import Coordinates
-from gibbsdsl.updates.elliptical import Fit, elliptical, initial_fit
+from gibbsdsl.updates.elliptical import elliptical, initial_fit
 from gibbsdsl.updates.reference import Reference
 
 
@@ -126,5 +124,3 @@ class GaussianField(Update):
             source[1], tuning, clock, parts.cost, evaluate, parts.free, parts.x
         )
         return Move(parts.values(x, parts.at(free)), tuning)
-
-

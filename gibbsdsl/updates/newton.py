@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -17,16 +16,13 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from gibbsdsl.analysis.block import Block
-from gibbsdsl.ir.evaluate import Scope
 from gibbsdsl.ir.nodes import Shape
-from gibbsdsl.random.cholesky import Factor
 from gibbsdsl.random.source import Source
-from gibbsdsl.updates.base import Clock, Conditional, Move, Update, Values, select
+from gibbsdsl.updates.base import Clock, Conditional, Move, Update
 from gibbsdsl.updates.coordinates import Coordinates
 from gibbsdsl.updates.elliptical import Fit, elliptical, initial_fit
-from gibbsdsl.updates.reference import Reference
-
 from gibbsdsl.updates.field import Gaussian, Parts
+from gibbsdsl.updates.reference import Reference
 
 _TARGET_ACCEPTANCE = 0.85
 _MOST_LEAPS = 64

@@ -276,7 +276,7 @@ def test_a_block_of_several_variables():
         (build(lambda x: normal(x**2), x=STANDARD), "fit no family"),
         (build(lambda x: normal(jnp.abs(x)), x=STANDARD), "abs in term0"),
         (build(lambda x: x**2, x=gd.Interval(0, 1)), "fit no family"),
-        (build(lambda x: -x, x=gd.Interval(0, 5)), "fit no family"),
+        (build(lambda x: x, x=gd.Interval(0, 5)), "fit no family"),
         (build(lambda x: jnp.log(x[0] + x[1]), x=gd.Simplex(3)), "not conjugate"),
     ],
 )

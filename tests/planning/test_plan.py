@@ -49,3 +49,9 @@ def test_names_stay_text_in_a_notebook():
     html = gd.plan(model)._repr_html_()
     assert "&lt;script&gt;" in html
     assert "&lt;b&gt;&amp;" in html
+
+
+def test_a_joint_draw_of_a_wide_lattice_is_refused():
+    model = build(lambda s: s * (jnp.roll(s, 1, 0) + jnp.roll(s, 1, 1)), s=gd.Finite(2, (20, 20)))
+    with pytest.raises(gd.ModelError, match=r"10\^120 values"):
+        gd.plan(model, updates=gd.Gibbs("s", sites="joint"))
