@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from functools import partial
 from typing import Any
@@ -98,7 +98,7 @@ def sample(
         selection = Selection(graph, keep, summarize)
         check_names(graph, selection.kept + selection.summarized)
         selection.require_memory(options.chains, 1 if options.folder else options.draws)
-        recorder = Recorder(_kernel(graph, updates, scan), selection)
+        recorder = Recorder(_kernel(graph, updates, scan, options.init), selection)
         return conclude(Job(recorder, options, hardware, checkpoint), progress)
 
 
@@ -173,15 +173,17 @@ def compile(
             f"`with jax.enable_x64({not jax.config.jax_enable_x64}):`, or leave `dtype` out."
         )
     with jax.core.eval_context():  # Setting up runs at once, even under the caller's `jit`.
-        kernel = _kernel(trace(model, data, fix, coords), updates, scan)
+        kernel = _kernel(trace(model, data, fix, coords), updates, scan, init)
         given = read_init(kernel.graph, init, 1)
         starter = Starter(kernel.graph, seed_words(0), given, find_device(None))
         return embed(kernel, starter, whole_number("warmup", warmup, 0))
 
 
-def _kernel(graph: Graph, updates: Updates, scan: str | Scan) -> Kernel:
+def _kernel(graph: Graph, updates: Updates, scan: str | Scan, init: Any) -> Kernel:
     scan = as_scan(scan)
-    return Kernel(make_plan(graph, updates, scan.weighted), scan)
+    chosen = make_plan(graph, updates, scan.weighted)
+    starts = read_init(chosen.graph, init, len(init) if isinstance(init, Sequence) else 1)
+    return Kernel(chosen, scan, starts[0] if starts else ())
 
 
 def _precision(dtype: Any) -> partial[Any]:

@@ -8,6 +8,7 @@ from scipy.special import expit
 from benchmarks.mixing.models import pair
 from tests.harness import assert_mean, reference, run
 
+
 def assert_reference(found, path, *, ignore=()):
     """Every mean and variance that the reference reports. Its indices count from 1."""
     for key, truth in reference(path).items():
@@ -85,7 +86,9 @@ def test_reference(name):
     path, reported = MODELS[name]
     reference(path)
     draws = run(*pair(name), draws=1000)
-    continuous = az.from_dict({"posterior": {n: a for n, a in draws.items() if a.dtype.kind == "f"}})
+    continuous = az.from_dict(
+        {"posterior": {n: a for n, a in draws.items() if a.dtype.kind == "f"}}
+    )
     assert all(value.max() < 1.01 for value in az.rhat(continuous).values())
     assert all(value.min() > 400 for value in az.ess(continuous).values())
     # The variance between batches of dye has so heavy a tail that its moments do not settle.

@@ -29,10 +29,11 @@ from gibbsdsl.ir.nodes import (
     varying_axes,
     walk,
 )
+from gibbsdsl.ir.operations import ORDERINGS
 
-_PROBES = (0.0, 0.5, -0.5, 1.5, -1.5, 4.0, -4.0, 20.0, -20.0, 300.0, -300.0)
+_PROBES = (0.0, 0.5, -0.5, 1.5, -1.5, 4.0, -4.0, 20.0, -20.0, 300.0, -300.0, 1e4, -1e4)
 _MODERATE = 9
-"""How many of those a guard must allow. Past them, sound terms overflow."""
+"""How many of those are too small to make a sound term overflow."""
 _PROBED_ROWS = 256
 _LARGEST_DENSE = 512
 _MOST_DENSE_WORK = 2**27
@@ -80,10 +81,14 @@ class Expansion:
             quadratic = degree(lifted, [p.stand_in for p in own]) <= 2
             self.gaussian &= quadratic
             if guard_of(term) is not None:
-                if not np.isfinite(self._probed([lifted], own)[:_MODERATE]).all():
+                # A comparison of polynomials is a real wall. Other guards fail only by overflow.
+                stand_ins = [p.stand_in for p in own]
+                sides = [a for n in walk([lifted]) for a in mapped(n, *ORDERINGS)]
+                far = all(degree(side, stand_ins) < math.inf for side in sides)
+                if not np.isfinite(self._probed([lifted], own)[: None if far else _MODERATE]).all():
                     raise NotLinear
             elif own:
-                key = (lifted.size, varying_axes(lifted.shape), tuple(own))
+                key = (tuple((a, lifted.shape[a]) for a in varying_axes(lifted.shape)), tuple(own))
                 alike.setdefault(key, []).append(lifted)
         self._slopes: dict[Predictor, list[Node]] = {}
         self._bends: dict[tuple[Predictor, Predictor], list[Node]] = {}

@@ -139,7 +139,7 @@ class Factors:
 
             combinations = np.indices(probe.radices).reshape(len(probe.radices), -1).T
             values = jax.vmap(at)(known(combinations)())
-            return jnp.where(values > FORBIDDEN, values, FORBIDDEN)
+            return jnp.where(jnp.abs(values) < -FORBIDDEN, values, FORBIDDEN)
 
         return [table(probe) for probe in self.probes]
 

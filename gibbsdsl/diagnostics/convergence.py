@@ -45,7 +45,8 @@ def faults(graph: Graph, run: Run, dispersed: bool, superchains: int = 0) -> dic
     kept = {**run.record.values, "lp": run.record.statistics["lp"]}
     with np.errstate(all="ignore"):
         pieces = ((name, _of_draws(name, draws, superchains)) for name, draws in kept.items())
-        return {
+        forbidden = {} if np.isfinite(kept["lp"]).all() else {"lp": "not finite"}
+        return forbidden | {
             name: phrase
             for found in (pieces, of_summaries(run, superchains))
             for name, own in found

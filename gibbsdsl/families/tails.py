@@ -7,7 +7,9 @@ import jax.numpy as jnp
 import numpyro.distributions as dist
 from jax import Array
 from jax.nn import log_sigmoid
-from jax.scipy.special import gammainc, gammaincc, log_ndtr
+from jax.scipy.special import gammainc, gammaincc
+
+from gibbsdsl.ir.special import log_ndtr
 
 Tail = Callable[[Any, Array], Array]
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection
 import jax
 import jax.numpy as jnp
 
-from gibbsdsl.ir.build import add_all, apply, call
+from gibbsdsl.ir.build import add_all, apply, call, mapped
 from gibbsdsl.ir.nodes import Function, Map, Node, Read, Sum, Where, data, walk
 from gibbsdsl.ir.operations import OPERATIONS
 
@@ -24,6 +24,11 @@ def _power(x: Node, node: Map) -> Node:
     return apply("mul", lower, node.parameter)
 
 
+def _inverse_mills(x: Node, node: Map) -> Node:
+    log_density = apply("sub", apply("mul", _over(x, 2), -0.5), math.log(2 * math.pi) / 2)
+    return apply("exp", apply("sub", log_density, node))
+
+
 _SLOPES: dict[str, Callable[[Node, Map], Node]] = {
     "neg": lambda x, y: data(-1, y.dtype),
     "convert": lambda x, y: data(1, y.dtype),
@@ -34,6 +39,7 @@ _SLOPES: dict[str, Callable[[Node, Map], Node]] = {
     "log1p": lambda x, y: _over(apply("add", x, 1)),
     "softplus": lambda x, y: _logistic(x),
     "logistic": lambda x, y: apply("mul", y, apply("sub", 1, y)),
+    "log_ndtr": _inverse_mills,
     "integer_pow": _power,
 }
 _STEPS = ("sign", "floor", "ceil")
@@ -112,11 +118,23 @@ def degree(root: Node, inputs: Collection[Node]) -> float:
 
 
 def is_stepped(root: Node, inputs: Collection[Node]) -> bool:
-    """Whether `root` rounds `inputs`, or they pick between values that do not depend on them."""
-    for node in walk([root], Where(lambda node: not node.reads(inputs))):
-        moving = [operand for operand in node.operands if operand.reads(inputs)]
-        if isinstance(node, Map) and node.operation in ("floor", "ceil"):
-            return True
-        if node.dtype.kind == "f" and moving and all(a.dtype.kind != "f" for a in moving):
-            return True
-    return False
+    """Whether `root` rounds `inputs`, or has a part in which they only pick between values.
+
+    Special functions pick constants deep inside themselves, and are smooth all the same.
+    """
+    if any(
+        mapped(node, "floor", "ceil") for node in walk([root], Where(lambda n: not n.reads(inputs)))
+    ):
+        return True
+
+    def is_deep(node: Node) -> bool:
+        moving = [a for a in node.operands if a.reads(inputs)]
+        if mapped(node, "where", "convert") or isinstance(node, Read):
+            return not moving or len({a.dtype.kind == "f" for a in moving}) > 1
+        return not moving or not (isinstance(node, Sum) or mapped(node, "add", "sub", "mul", "neg"))
+
+    return any(
+        node.dtype.kind == "f"
+        and all(a.dtype.kind != "f" for a in node.operands if a.reads(inputs))
+        for node in walk([root], Where(is_deep))
+    )

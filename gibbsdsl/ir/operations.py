@@ -8,7 +8,7 @@ import numpy as np
 from jax import lax
 from scipy import special
 
-from gibbsdsl.ir.special import log_gamma
+from gibbsdsl.ir.special import log_gamma, log_ndtr
 
 
 class Operation(NamedTuple):
@@ -51,6 +51,7 @@ OPERATIONS: dict[str, Operation] = {
     "cos": Operation(lax.cos, np.cos),
     "erf": Operation(lax.erf, special.erf, True),
     "erfc": Operation(lax.erfc, special.erfc),
+    "log_ndtr": Operation(log_ndtr, special.log_ndtr, True),
     "lgamma": Operation(lax.lgamma, special.gammaln),
     "positive_lgamma": Operation(log_gamma, special.gammaln),
     "is_finite": Operation(lax.is_finite, np.isfinite),

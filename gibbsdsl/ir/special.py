@@ -37,6 +37,12 @@ def log_gamma(x: Array) -> Array:
 
 
 @jax.jit
+def log_ndtr(x: Array) -> Array:
+    """JAX's own, under a name that the compiler knows."""
+    return jax.scipy.special.log_ndtr(x)
+
+
+@jax.jit
 def positive_log_det(matrix: Array) -> Array:
     """log det of positive definite matrices, and NaN for others. The compiler knows its name."""
     return 2 * jnp.log(jnp.diagonal(jnp.linalg.cholesky(matrix), axis1=-2, axis2=-1)).sum(-1)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -48,9 +48,9 @@ class StepProgram:
         structure: Structure,
         update: Update,
         layouts: Mapping[Node, Layout],
-        waits: bool = False,
+        waits: Callable[[Clock], Array] | None = None,
     ) -> None:
-        """With `waits`, the block stays where it is while the chain is settling."""
+        """The block stays where it is in the sweeps for which `waits` is true."""
         self._waits = waits
         self.block, self.update, self._layouts = structure.block, update, layouts
         self.locals: list[LocalGraph] = []
@@ -149,7 +149,7 @@ class StepProgram:
             )
             values, own, accepted = self.update.step(conditional, source[position], own, clock)
             if self._waits:
-                values = select(clock.settling, conditional.current, values)
+                values = select(self._waits(clock), conditional.current, values)
             # Without a barrier, XLA repeats a colour's whole draw inside each neighbour's read.
             values = lax.optimization_barrier(values)
             own = (

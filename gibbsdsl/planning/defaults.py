@@ -17,7 +17,7 @@ from gibbsdsl.planning.collapsing import collapsed_step, indicator_steps
 from gibbsdsl.planning.conjugacy import derive
 from gibbsdsl.planning.discrete import joint_moves
 from gibbsdsl.planning.fields import field_steps
-from gibbsdsl.planning.gradients import nuts_steps
+from gibbsdsl.planning.gradients import has_funnel, nuts_steps
 from gibbsdsl.planning.groups import connected
 from gibbsdsl.planning.plan import Step
 from gibbsdsl.planning.tempering import MOST_SITES, may_have_modes, tempered_step
@@ -41,11 +41,11 @@ def plain_steps(graph: Graph) -> list[Step]:
 def default_steps(graph: Graph, latents: Sequence[Latent], own: Sequence[Step]) -> list[Step]:
     """Steps for `latents`. `own` has those of the model's own samplers, which are kept."""
     pairs, fields = list(indicator_steps(graph, latents)), list(field_steps(graph, latents))
-    done = {step.moved[0] for step in pairs}
-    done |= {x for step in fields if not isinstance(step.kernel, Standby) for x in step.moved}
+    done = {x for step in fields if not isinstance(step.kernel, Standby) for x in step.moved}
     structures = {x: _elements(graph, x) for x in latents if x not in done}
     finite, glassy = _finite_steps(graph, structures)
-    plain = {x: _noted(graph, x, _plain(graph, structure)) for x, structure in structures.items()}
+    flags = {step.moved[0] for step in pairs}
+    plain = {x: _noted(graph, x, _plain(graph, s)) for x, s in structures.items() if x not in flags}
     for step in pairs:
         # The pair's draw already goes through the coefficients one by one.
         if step.moved[1] in plain and plain[step.moved[1]].colours > 1:
@@ -70,8 +70,8 @@ def default_steps(graph: Graph, latents: Sequence[Latent], own: Sequence[Step]) 
     replaced = {x for step in collapsed for x in step.moved}
     loose = sliced.keys() - replaced - {x for step in fields for x in step.carried}
     nuts = list(nuts_steps(graph, {x: s for x, s in sliced.items() if x in loose}, fields))
-    replaced |= {x for step in nuts for x in step.moved}
-    fields = [s for s in fields if s.carried or not any(s.moved[0] in n.moved for n in nuts)]
+    replaced |= {x for step in nuts if not has_funnel(graph, step.moved) for x in step.moved}
+    fields = [s for s in fields if s.carried or not any(set(s.moved) <= set(n.moved) for n in nuts)]
     kept = [step for x, step in plain.items() if not (x in sliced and x in replaced)]
     return [*kept, *pairs, *fields, *finite, *collapsed, *nuts]
 

@@ -52,7 +52,7 @@ def exact_draw(graph: Graph, latents: tuple[Latent, ...], reason: str) -> Step:
 
 def _eliminated(graph: Graph, factors: Factors, entries: float, reason: str) -> Step:
     order = eliminate(neighbours(factors), factors.counts, entries / len(factors.counts))
-    update = Elimination(factors, order)
+    update = Elimination(factors, order, entries)
     return Step(whole(graph, factors.block.latents), update, f"{reason}; treewidth {update.width}")
 
 
@@ -144,7 +144,9 @@ def _tied_blocks(graph: Graph, factors: Factors) -> list[Step]:
         order = eliminate(links, factors.counts, largest, priority)
         held = ~np.isin(np.arange(len(groups)), list(order))
         try:
-            update = Elimination(Factors(factors.block, factors.terms, held), order)
+            update = Elimination(
+                Factors(factors.block, factors.terms, held), order, _CONSTANT_ENTRIES
+            )
         except TooWide:
             break
         reason = f"{len(order)} of its sites, with those tied by zeros or near-zeros together"

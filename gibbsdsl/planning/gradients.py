@@ -47,6 +47,15 @@ def nuts_steps(
                 yield Step(structure, NoUTurn(), reason)
 
 
+def has_funnel(graph: Graph, latents: Sequence[Latent]) -> bool:
+    """Whether one of `latents` may be the scale of another. No one step size then suits them."""
+    for node in (factor.terms.node for factor in graph.factors):
+        read = [x for x in latents if x.leaf in node.inputs]
+        if len(read) > 1 and node.size <= max(x.leaf.size for x in read):
+            return True
+    return False
+
+
 def why_no_gradient(structure: Structure) -> str | None:
     leaves, terms = structure.block.leaves, [term.node for term in structure.terms]
 

@@ -48,6 +48,7 @@ def make_plan(
     rest = [step for sampler in own for step in planner.users(sampler, None)]
     covered = _covered(asked + rest)
     rest += default_steps(graph, [x for x in graph.latents if x not in covered], rest)
+    assert _covered(asked + rest) >= set(graph.latents), "a variable has no update"
     order = {latent: position for position, latent in enumerate(graph.latents)}
 
     def place(step: Step) -> tuple[int, bool]:

@@ -51,8 +51,13 @@ class Factor(NamedTuple):
     """The inverse of the tail, if that is small."""
     log_det: Array
     """Of L."""
-    sound: Array
-    """False if a pivot was lost to rounding and had to be raised, so that L L' is not Q."""
+    least: Array
+    """The least pivot, as a share of its diagonal entry."""
+
+    @property
+    def sound(self) -> Array:
+        """False if a pivot was lost to rounding and had to be raised, so that L L' is not Q."""
+        return self.least > 1.01 * least_pivot()
 
 
 class TooDense(Exception):
@@ -163,6 +168,9 @@ class Cholesky:
         found[listed] = self._slots[places]
         return found
 
+    def diagonal(self, entries: Array) -> Array:
+        return rows_at(rows_at(entries, self._diagonal()), self._back())
+
     def factor(self, entries: Array) -> Factor:
         hubs, tail = self._hubs, self._tail
         floors = least_pivot() * jnp.abs(rows_at(entries, self._diagonal()))
@@ -193,8 +201,8 @@ class Cholesky:
         elif tail + hubs:
             root, inverse = small_root(matrix, floor)
         diagonal = jnp.concatenate([*(level[0] for level in levels), jnp.diagonal(root)])
-        sound = (diagonal * diagonal > 1.01 * floors).all()
-        return Factor(levels, root, inverse, jnp.log(diagonal).sum(), sound)
+        least = least_pivot() * jnp.nan_to_num(diagonal * diagonal / floors, posinf=0).min()
+        return Factor(levels, root, inverse, jnp.log(diagonal).sum(), least)
 
     def forward(self, factor: Factor, vector: Array) -> Array:
         """L^-1 `vector`, in the order of elimination."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -38,19 +38,29 @@ class State(NamedTuple):
 
 
 class Kernel:
-    def __init__(self, plan: Plan, scan: Scan) -> None:
+    def __init__(self, plan: Plan, scan: Scan, given: Collection[str] = ()) -> None:
+        """The latents named in `given` have starts of the caller's, which the others meet first."""
         self.plan, self.graph, self.scan = plan, plan.graph, scan
         self.layouts = make_layouts(plan.graph, [step.structure for step in plan.steps])
         # Scales wait for locations to reach the data. Otherwise one variance absorbs the whole
         # offset of a distant start, the others collapse, and the chain crawls.
         has_locations = any(type(x.space) is Continuous for step in plan.steps for x in step.moved)
 
+        partly_given = any(x.name not in given for x in plan.graph.latents)
+
         def program(step: Step) -> StepProgram:
             update = step.kernel
             waits = has_locations and {type(x.space) for x in step.moved} <= _SCALES
+            late = partly_given and any(x.name in given for x in step.structure.block.latents)
             if isinstance(update, Ladder):
                 update, waits = Exchange(update, Kernel(update.plan, SystematicScan())), False
-            return StepProgram(step.structure, update, self.layouts, waits)
+
+            def held(clock: Clock) -> Array:
+                return (waits & clock.settling) | (late & clock.adapting & (clock.sweep == 0))
+
+            return StepProgram(
+                step.structure, update, self.layouts, held if waits or late else None
+            )
 
         self.programs = [program(step) for step in plan.steps]
         self._redraws = {i: program(s.then) for i, s in enumerate(plan.steps) if s.then}

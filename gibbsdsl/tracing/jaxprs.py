@@ -230,8 +230,8 @@ class Reader:
                     *(convert(x, _dtype(equation.outvars[0])) for x in operands[-2:])
                 )
             ]
-        if name == "softplus" and operands[-1].dtype.kind == "f":
-            return [apply("softplus", operands[-1])]
+        if name in ("softplus", "log_ndtr") and operands[-1].dtype.kind == "f":
+            return [apply(name, operands[-1])]
         if name in _MATRIX_FUNCTIONS and len(inputs) == 1:
             run = _MATRIX_FUNCTIONS[name]
             return _batched(

@@ -7,6 +7,7 @@ to one shape, so that one loop serves any graph. Where they are constant, they a
 
 from __future__ import annotations
 
+import math
 from functools import cached_property
 from typing import Any
 
@@ -16,7 +17,7 @@ from jax import Array, lax
 from jax.nn import logsumexp
 from scipy import sparse
 
-from gibbsdsl.analysis.factors import FORBIDDEN, Factors, at_once
+from gibbsdsl.analysis.factors import FORBIDDEN, Factors, TooWide, at_once
 from gibbsdsl.ir.products import known, product_with, rows_at
 from gibbsdsl.random.source import Source
 from gibbsdsl.updates.base import Clock, Conditional, Move, Update
@@ -27,7 +28,8 @@ class Elimination(Update):
     exact = True
     view = None
 
-    def __init__(self, factors: Factors, order: dict[int, list[int]]) -> None:
+    def __init__(self, factors: Factors, order: dict[int, list[int]], entries: float) -> None:
+        """Raises `TooWide` if the padded tables would have far more than so many `entries`."""
         self.factors, self._sites = factors, np.array(list(order))
         self._turns = np.full(len(factors.counts) + 1, len(order))
         self._turns[self._sites] = np.arange(len(order))
@@ -40,6 +42,8 @@ class Elimination(Update):
         self._strides = np.cumprod(self._radices[:, 1:], 1) // self._radices[:, 1:]
         self._states = self._radices[:, 1:].prod(1)
         self._shape = (int(self._states.max()), int(self._radices[:, 0].max()))
+        if len(order) * math.prod(self._shape) > 4 * entries:
+            raise TooWide
 
     def _lookups(self, scopes: np.ndarray, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For tables over `scopes`: the turn that takes each in, and where its entries find it."""

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -17,12 +17,15 @@ from jax import Array, lax
 from gibbsdsl.analysis.block import Block
 from gibbsdsl.ir.evaluate import Scope
 from gibbsdsl.ir.nodes import Shape
-from gibbsdsl.random.cholesky import Factor
+from gibbsdsl.random.cholesky import Factor, least_pivot
 from gibbsdsl.random.source import Source
 from gibbsdsl.updates.base import Clock, Conditional, Move, Update, Values, select
 from gibbsdsl.updates.coordinates import Coordinates
-from gibbsdsl.updates.elliptical import elliptical, initial_fit
+from gibbsdsl.updates.elliptical import Fit, elliptical, initial_fit
 from gibbsdsl.updates.reference import Reference
+
+_RIDGE = 8
+"""A ridge is this many times the least pivot that can be trusted."""
 
 
 class Gaussian(NamedTuple):
@@ -73,9 +76,10 @@ class Parts:
         return scope.bind(dict(zip(self._leaves, hypers, strict=True)))
 
     def gaussian(
-        self, anchor: Array, scope: Scope, fixed: tuple[Array, Array] | None = None
+        self, anchor: Array, scope: Scope, fixed: tuple[Array, Array] | None, whole: bool = False
     ) -> Gaussian:
-        which = None if fixed is None else False
+        """`fixed` stands for the fixed parts of the reference or, with `whole`, is added to it."""
+        which = None if fixed is None or whole else False
         parts = self.reference.entries(scope, which), self.reference.gradient(scope, which)
         entries, gradient = parts if fixed is None else map(jnp.add, parts, fixed)
         factor = self.cholesky.factor(lax.optimization_barrier(entries))
@@ -88,39 +92,62 @@ class Parts:
         return self.cholesky.whiten(gaussian.factor, x - gaussian.anchor) - gaussian.shift
 
 
+class _Tuning(NamedTuple):
+    ridge: Array
+    """Zero, unless warm-up has found the precision too ill-conditioned to factorise."""
+    fit: Fit
+
+
 @dataclass(frozen=True)
 class GaussianField(Update):
+    """With a ridge R, the field is drawn given an auxiliary v ~ N(x, R^-1). That keeps the target,
+    and restrains only the directions in which rounding would have spoilt the draw.
+    """
+
     reference: Reference
     count: int
     couples: bool = True
     name = "Gibbs, sparse multivariate normal"
     exact = True
 
-    def initial_tuning(self, block: Block, shape: Shape) -> Any:
+    def initial_tuning(self, block: Block, shape: Shape) -> _Tuning:
         size = Coordinates(Block(block.latents[self.count :], 0), ()).size
-        return initial_fit(size) if size else ()
+        return _Tuning(jnp.zeros(self.reference.size), initial_fit(size))
 
-    def step(self, conditional: Conditional, source: Source, tuning: Any, clock: Clock) -> Move:
-        parts = Parts(conditional, self.reference, self.count)
+    def step(self, conditional: Conditional, source: Source, tuning: _Tuning, clock: Clock) -> Move:
+        parts, (ridge, fit) = Parts(conditional, self.reference, self.count), tuning
         # Any anchor gives the same Gaussian. The current value loses the fewest digits.
-        scope = parts.prepared(parts.x, None)
-        if not parts.hypers:
-            gaussian = parts.gaussian(parts.x, scope)
-            maps = partial(parts.coloured, gaussian), partial(parts.whitened, gaussian)
-            x = source.gaussian(*maps, parts.x.shape)
-            # A factor that rounding has spoilt would give wrong draws, so it gives none.
-            usable = gaussian.factor.sound & jnp.isfinite(x).all()
-            return Move(parts.values(jnp.where(usable, x, parts.x)))
-        u = source[0].normal(parts.x.shape)
+        scope, shape, root = parts.prepared(parts.x, None), parts.x.shape, jnp.sqrt(ridge)
+        noise = lax.cond(ridge.any(), lambda: source[2].normal(shape), lambda: ridge)
+        added = self.reference.on_diagonal(ridge), root * noise
+        if parts.hypers:
+            u = source[0].normal(shape)
 
-        def evaluate(free: Array) -> tuple[Array, Array]:
+            def evaluate(free: Array) -> tuple[Array, tuple[Array, Array]]:
+                hypers = parts.at(free)
+                gaussian = parts.gaussian(parts.x, parts.given(scope, hypers), added, True)
+                x, factor = parts.coloured(gaussian, u), gaussian.factor
+                restraint = ((root * (x - parts.x) - noise) ** 2).sum() / 2
+                marginal = parts.log_density(x, hypers) - restraint - factor.log_det
+                return jnp.where(factor.sound, marginal, -jnp.inf), (x, factor.least)
+
+            free, (x, least), fit = elliptical(
+                source[1], fit, clock, parts.cost, evaluate, parts.free, (parts.x, jnp.zeros(()))
+            )
             hypers = parts.at(free)
-            gaussian = parts.gaussian(parts.x, parts.given(scope, hypers))
-            x = parts.coloured(gaussian, u)
-            marginal = parts.log_density(x, hypers) - gaussian.factor.log_det
-            return jnp.where(gaussian.factor.sound, marginal, -jnp.inf), x
+        else:
+            gaussian, hypers = parts.gaussian(parts.x, scope, added, True), ()
+            maps = partial(parts.coloured, gaussian), partial(parts.whitened, gaussian)
+            x, least = source[0].gaussian(*maps, shape), gaussian.factor.least
+            # A factor that rounding has spoilt would give wrong draws, so it gives none.
+            x = jnp.where(gaussian.factor.sound & jnp.isfinite(x).all(), x, parts.x)
 
-        free, x, tuning = elliptical(
-            source[1], tuning, clock, parts.cost, evaluate, parts.free, parts.x
-        )
-        return Move(parts.values(x, parts.at(free)), tuning)
+        def needed() -> Array:
+            diagonal = parts.cholesky.diagonal(self.reference.entries(parts.given(scope, hypers)))
+            return jnp.nan_to_num(_RIDGE * least_pivot() * jnp.abs(diagonal), posinf=0)
+
+        # A ridge itself lifts the least pivot to a few times its own share.
+        limit = jnp.where(ridge.any(), 16 * _RIDGE, 2) * least_pivot()
+        kept = jnp.where(clock.adapting, 0, ridge)
+        ridge = lax.cond(clock.adapting & (least < limit), needed, lambda: kept)
+        return Move(parts.values(x, hypers), _Tuning(ridge, fit))

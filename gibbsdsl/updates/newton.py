@@ -83,7 +83,8 @@ class NewtonField(Update):
         u, x, density, chance, accepted = _hamiltonian(
             parts, gaussian, jnp.where(lost, 0, u), source[0], tuning.log_step
         )
-        x, free, moved_fit = jnp.where(accepted | lost, x, parts.x), parts.free, fit
+        moved = accepted | (lost & (density > -jnp.inf))
+        x, free, moved_fit = jnp.where(moved, x, parts.x), parts.free, fit
         if parts.hypers:
             shared = None if self.follows else parts.prepared(anchor, False)
 

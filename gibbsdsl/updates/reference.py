@@ -12,7 +12,7 @@ from scipy import sparse
 
 from gibbsdsl.analysis.expansion import Bend, Expansion
 from gibbsdsl.ir.evaluate import Scope
-from gibbsdsl.ir.nodes import Input, Node, Tensor
+from gibbsdsl.ir.nodes import Input, Node, Tensor, data
 from gibbsdsl.ir.products import Product, known, product_with
 from gibbsdsl.random.cholesky import Cholesky, TooDense
 
@@ -59,6 +59,8 @@ def _by_row(bend: Bend, budget: float) -> Iterator[_Route]:
         products = [(bend.left, bend.right, full[1]), (right, bend.left, full[0])]
     for one, other, chosen in products:
         used, columns = np.unique(one.indices), np.flatnonzero(chosen)
+        if len(used) * len(columns) > budget / 8:
+            raise TooDense
         if len(used) and len(columns):
             row, column = (table.ravel() for table in np.meshgrid(used, columns, indexing="ij"))
             numbers = _weighted(product_with(one[:, used].T), other[:, columns].toarray())
@@ -76,6 +78,11 @@ def _by_row(bend: Bend, budget: float) -> Iterator[_Route]:
         factor = first.data[own] * right.data[other]
         places = first.row[own], first.col[own], right.indices[other]
         yield _Route(bend.weights, jnp.ravel, rows, *places, factor)
+
+
+def _diagonal(size: int) -> _Route:
+    rows = np.arange(size)
+    return _Route(Tensor(data(1.0), (size,)), jnp.ravel, size, rows, rows, rows, np.ones(size))
 
 
 def _weighted(product: Product, dense: np.ndarray) -> Product:
@@ -106,6 +113,9 @@ class Reference:
         self.cholesky = Cholesky(pattern + pattern.T, budget)
         self._bends = [(route.weights, self._placed(route)) for route in routes]
         self._slopes = [(weights, _flat(product_with(m.T))) for m, weights in expansion.slopes]
+
+        self.on_diagonal = self._placed(_diagonal(self.size))
+        """The entries of a diagonal matrix."""
 
     def _placed(self, route: _Route) -> Product:
         used = route.factor != 0

@@ -56,14 +56,14 @@ class Truncated(Update):
         else:
             (statistic,) = natural.keys() - {LOG}
             power, b = statistic.power, -natural[statistic]
-            peak = (jnp.log(jnp.maximum(a / power, 0)) - jnp.log(b)) / power
+            peak = jnp.where(a / power > 0, jnp.log(a / power) - jnp.log(b), -jnp.inf) / power
             mode = jnp.clip(jnp.nan_to_num(peak), low, high)
 
             def rise(step: Array) -> Array:
                 return jnp.exp(power * mode) * jnp.expm1(power * step)
 
         def fall(step: Array) -> Array:
-            return a * step - b * rise(step)
+            return a * step - jnp.where(b == 0, 0, b * rise(step))
 
         def run(source: Source) -> tuple[Array, Array]:
             step = log_concave(source, fall, mode - low, high - mode)

@@ -54,7 +54,7 @@ def test_like_variables_from_a_loop_are_pooled():
             lambda a, b, j=strength: j * a * b, name=f"bond{i}", inputs=[f"s{i}", f"s{i + 1}"]
         )
     plan = gd.plan(model, fix={"s0": 1}, updates=[gd.Metropolis("s7")])
-    assert (len(plan.steps), plan["s3"].sites, plan["s3"].colours) == (2, 38, 2)
+    assert (len(plan.steps), plan["s3"].moved[0].size) == (2, 38)
     draws = run(model, fix={"s0": 1}, init={"s5": -1}, updates=[gd.Metropolis("s7")])
     spins = np.dstack([draws[f"s{i}"] for i in range(40)])
     assert_mean(spins[..., 1:] * spins[..., :-1], np.tanh(coupling))

@@ -47,3 +47,10 @@ def test_truncated_families_are_drawn_exactly_even_far_in_a_tail():
 @pytest.mark.parametrize("term", [lambda x: 3 * x + jnp.log(x), lambda x: -x + jnp.log(x - 1)])
 def test_near_misses_are_not_taken_for_truncated_gammas(term):
     assert "truncated" not in gd.plan(build(term, x=gd.Interval(1.0, 2.0)))["x"].update
+
+
+def test_a_site_without_data_keeps_its_prior():
+    model = build(
+        sd=dist.Uniform(0.0, 100.0).expand([2]), y=lambda sd: dist.Normal(0.0, sd[np.zeros(3, int)])
+    )
+    assert_moments(run(model, {"y": [1.0, -2.0, 3.0]})["sd"][..., 1], 50, 100**2 / 12)
