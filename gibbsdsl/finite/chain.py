@@ -26,7 +26,7 @@ from gibbsdsl.finite.transitions import (
 )
 from gibbsdsl.finite.walks import Stepper
 
-type Labels = Iterable[Any] | None
+type Labels = Iterable[Any] | int | None
 
 
 class MarkovChain:
@@ -314,11 +314,17 @@ class MarkovChain:
     ) -> NDArray[Any]:
         """The `steps + 1` states of a walk, or a row of them for each of `walks`.
 
-        Without `start`, each begins at a state chosen uniformly.
+        Without `start`, each begins at a state chosen uniformly. `seed` is a whole number or a
+        NumPy generator.
         """
         steps = whole_number(steps, "steps")
         count = 1 if walks is None else whole_number(walks, "walks", 1)
-        random = np.random.default_rng(seed)
+        try:
+            random = np.random.default_rng(seed)
+        except (TypeError, ValueError):
+            raise ModelError(
+                f"`seed` must be a whole number from 0, or a NumPy generator, but is {seed!r}."
+            ) from None
         law = None if start is None else self._states.law(start, "start")
         paths = self.stepper.walks(random.choice(len(self), count, p=law), steps, random)
         return self.labelled(paths[0] if walks is None else paths)

@@ -12,8 +12,10 @@ from gibbsdsl.finite.transitions import Floats, Integers
 
 
 def plain(labels: Any) -> list[Any]:
-    """Labels as Python values, with rows as tuples."""
+    """Labels as Python values, with rows as tuples. A count stands for the labels from 0."""
     values = labels.tolist() if hasattr(labels, "tolist") else labels
+    if isinstance(values, int):
+        return list(range(values))
     return [tuple(label) if isinstance(label, list) else label for label in values]
 
 
@@ -29,7 +31,7 @@ def whole_number(value: Any, name: str, least: int = 0) -> int:
 class States:
     """Positions from 0, and their labels. Without labels, a position is its own."""
 
-    def __init__(self, size: int, labels: Iterable[Any] | None = None) -> None:
+    def __init__(self, size: int, labels: Iterable[Any] | int | None = None) -> None:
         self.size = size
         self.numbered = labels is None
         if labels is not None:
