@@ -64,6 +64,7 @@ def test_topics_against_enumeration():
     assert_mean(drawn[..., 1:] == drawn[..., :-1], odds @ (states[:, 1:] == states[:, :-1]))
 
 
+@pytest.mark.slow
 def test_topics_are_recovered():
     data = topics.example_data()
     usage = run(topics.model, data, init=topics.start(data), keep=["usage"], **SHORT)["usage"]
@@ -139,6 +140,7 @@ def assert_calibrated(original, hidden, imputed, most_error):
     assert np.sqrt(np.mean(np.square(errors))) < most_error
 
 
+@pytest.mark.slow
 def test_airquality():
     air = table("tables/airquality.csv").drop(columns="Day").astype({"Month": "category"})
     air["Ozone"] = np.log(air["Ozone"])
@@ -156,6 +158,7 @@ def test_penguins():
 
 
 @pytest.mark.parametrize("columns", [["girth"], ["species", "soil"]], ids="-".join)
+@pytest.mark.slow
 def test_tables_of_one_kind_are_imputed(columns):
     trees = imputation.example_table()[columns].rename(index=str)
     first, second = imputation.impute(trees, copies=2, **SHORT)
@@ -176,6 +179,7 @@ def error_and_hits(result):
     return error, result["rating"].between(result["low"], result["high"])
 
 
+@pytest.mark.slow
 def test_simulated_ratings():
     known, held = recommender.example_tables()
     result = recommender.predict(known, held, rank=2, thin=3, seed=1)

@@ -40,6 +40,7 @@ def test_coal():
 
 
 @pytest.mark.parametrize("colours", [4, 5])
+@pytest.mark.slow
 def test_myciel3(colours):
     lines = reference("colouring/myciel3.col").splitlines()
     edges = np.array([line.split()[1:] for line in lines if line.startswith("e")], int) - 1
@@ -63,6 +64,7 @@ def segmentation_marginals():
     ]
 
 
+@pytest.mark.slow
 def test_segmentation():
     def terms(x):
         for arity in (1, 2):
@@ -83,6 +85,7 @@ def onsager_energy(coupling):
 
 
 @pytest.mark.parametrize(("coupling", "side"), [(0.3, 64), (0.35, 49), (0.55, 64)])
+@pytest.mark.slow
 def test_onsager(coupling, side):
     model = build(lambda bonds, coupling: coupling * bonds, s=gd.Finite([-1, 1], (side, side)))
     model.deterministic(
@@ -128,13 +131,13 @@ def test_denoising_removes_most_of_the_noise():
     assert len(denoise.figure(data["noisy"], draws).axes) == 4
 
 
-LONGER = {"imputation", "mixture", "recommender", "spike_and_slab", "topics"}
+QUICK = {"pumps", "chest_clinic", "hidden_markov"}
 
 
 @pytest.mark.parametrize(
     "path",
     [
-        pytest.param(path, id=path.stem, marks=[pytest.mark.slow] * (path.stem in LONGER))
+        pytest.param(path, id=path.stem, marks=[pytest.mark.slow] * (path.stem not in QUICK))
         for path in sorted(Path(pumps.__file__).parent.glob("*.py"))
     ],
 )

@@ -8,7 +8,7 @@ import gibbsdsl as gd
 from models import chest_clinic
 from tests.harness import assert_mean, reference, run
 
-LARGE = ["sachs", "Promedus_24", "Grids_12", "Segmentation_12"]
+LARGE = ["alarm", "sachs", "Promedus_24", "Grids_12", "Segmentation_12"]
 
 
 def network(name):
@@ -27,7 +27,7 @@ def network(name):
 
 
 @pytest.mark.parametrize(
-    "name", ["alarm", *(pytest.param(n, marks=pytest.mark.slow) for n in ["asia", *LARGE])]
+    "name", ["asia", *(pytest.param(n, marks=pytest.mark.slow) for n in LARGE)]
 )
 def test_marginals(name):
     model = network(name)

@@ -43,6 +43,7 @@ def mu(path):
         return draws.posterior["mu"].to_numpy()
 
 
+@pytest.mark.slow
 def test_the_installed_command(tmp_path):
     command = Path(sys.executable).with_name("gibbsdsl")
     if not command.exists():

@@ -205,6 +205,7 @@ def test_bad_options(options, message):
     ],
     ids=["vague", "bounded by data", "narrow", "censored", "hard constraint", "count", "overflow"],
 )
+@pytest.mark.slow
 def test_hard_starts(model, data, truth):
     assert_mean(run(model, data)["x"], truth, truth_error=1e-4 * abs(truth))
 
@@ -293,6 +294,7 @@ def test_compile_may_be_called_under_jit():
 
 
 @pytest.mark.parametrize("seed", [1, 2, 3])
+@pytest.mark.slow
 def test_a_hierarchy_far_from_its_start_converges(seed):
     vague = dist.Gamma(0.001, 0.001)
     model = build(
@@ -308,6 +310,7 @@ def test_a_hierarchy_far_from_its_start_converges(seed):
 
 
 @pytest.mark.parametrize("scan", ["systematic", "permuted", "random"])
+@pytest.mark.slow
 def test_the_batching_and_options_for_a_gpu_work(monkeypatch, scan):
     """As far as a CPU can show: every chain in one batch, under options that XLA knows."""
     monkeypatch.setattr(fleet, "group_width", lambda kernel, chains, platform: chains)

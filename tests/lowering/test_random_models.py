@@ -177,7 +177,7 @@ SHAPES = [(7,), (4, 5), (12,), (3, 2, 4), (1, 6), (300,), (17, 16), (2, 14)]
 
 
 @pytest.mark.parametrize(
-    "seed", [*range(48), *(pytest.param(s, marks=pytest.mark.slow) for s in range(48, 1000))]
+    "seed", [*range(32), *(pytest.param(s, marks=pytest.mark.slow) for s in range(32, 1000))]
 )
 def test_local_changes_add_up_to_the_dense_change(seed):
     check(random_density(seed), SHAPES[seed % len(SHAPES)], seed)

@@ -126,6 +126,7 @@ def test_bad_indices_in_the_data(index, group, message):
         gd.plan(grouped(index), {"group": group, "y": [0.0, 0.0]})
 
 
+@pytest.mark.slow
 def test_an_index_inside_a_scan_is_checked():
     with pytest.raises(gd.ModelError, match="inside a `scan` is out of range"):
         run(grouped(scanned), {"group": [0, 3], "y": [0.0, 0.0]})

@@ -33,6 +33,7 @@ def test_decorators_return_the_function_and_names_are_replaced():
         del model["w"]
 
 
+@pytest.mark.slow
 def test_order_does_not_matter_even_in_a_long_chain():
     model = gd.Model()
     for t in range(1200, 0, -1):

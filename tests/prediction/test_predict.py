@@ -126,6 +126,7 @@ def test_labels_keep_their_training_codes_through_a_file(tmp_path):
         predict(model, fitted, {"site": ["a", "d"]})
 
 
+@pytest.mark.slow
 def test_a_variable_for_each_row_is_reused_or_redrawn():
     model = gd.Model()
     model.variable(lambda: dist.Gamma(2.0, 1.0), name="rate", dims="pump")

@@ -226,6 +226,7 @@ def test_malformed_samplers(kind, function, message):
     ],
     ids=["a forgotten shape", "a reused key"],
 )
+@pytest.mark.slow
 def test_draws_that_share_their_randomness_are_refused(names, conditional):
     standard = dist.Normal(0.0, 1.0)
     model = build(x=standard.expand([5]), a=standard, b=standard)
