@@ -131,7 +131,7 @@ class _Trial:
                 np.where(times, steps.sum(0) / np.maximum(times, 1), usual).reshape(ones.shape)
             )
             changed = changed + (steps > 0).sum(-1)
-        return sizes, float(np.sum(changed) / max(np.count_nonzero(changed), 1))
+        return sizes, float(np.sum(changed)) / max(int(np.count_nonzero(changed)), 1)
 
     def _arguments(self, values: Rows, setting: Setting) -> tuple[Any, ...]:
         setting = Setting(setting.widths, np.float64(setting.share), np.bool_(setting.genuine))

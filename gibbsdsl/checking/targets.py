@@ -93,7 +93,7 @@ class Target:
         if any(((a != 0) & (abs(a) < 1e-290)).any() for a in values.values()):
             return None
 
-        def encode(values: Given) -> tuple[Rows, jax.Array]:
+        def encode(values: dict[str, jax.Array]) -> tuple[dict[str, jax.Array], jax.Array]:
             stored = {x.name: x.space.encode(values[x.name]) for x in self.graph.latents}
             return stored, self.graph.scope(stored)(self.graph.log_density())
 

@@ -41,7 +41,7 @@ def write_group(folder: Path, group: str, dataset: xr.Dataset, window: int = 0) 
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", zarr.errors.UnstableSpecificationWarning)  # Of labels.
         dataset.drop_vars(["draw"] * (group in BY_DRAW), errors="ignore").to_zarr(
-            _Durable(folder),  # type: ignore[call-overload]
+            _Durable(folder),
             group=group,
             mode="w",
             encoding=encoding,

@@ -36,10 +36,10 @@ def _keyed(kernel: Kernel, state: State) -> State:
     """`state` without its values, and with the name of each array in the array's place."""
 
     def keyed(label: str, tree: Any) -> Any:
-        shape = jax.tree.structure(tree)
+        leaves, shape = jax.tree.flatten(tree)
         if isinstance(tree, jax.Array | np.ndarray | jax.ShapeDtypeStruct) and " " not in label:
             return label
-        return jax.tree.unflatten(shape, [f"{label} {i}" for i in range(shape.num_leaves)])
+        return jax.tree.unflatten(shape, [f"{label} {i}" for i in range(len(leaves))])
 
     fields = {name: keyed(name, tree) for name, tree in state._asdict().items()}
     tuning = [keyed(*pair) for pair in zip(_labels(kernel), state.tuning, strict=True)]

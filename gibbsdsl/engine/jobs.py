@@ -101,7 +101,8 @@ class Job:
         given = read_init(kernel.graph, None, options.chains) if earlier else self._given
         width = min(self.fleet.advance.width, len(given))
         starter = Starter(kernel.graph, seed_words(self.seed), given, device, width)
-        starts = checked_starts(kernel.plan, starter, earlier and earlier.values(kernel.graph))
+        ends = earlier.values(kernel.graph) if earlier else None
+        starts = checked_starts(kernel.plan, starter, ends)
         self.fleet.start(starts if earlier else [starts[i] for i in options.superchain_ids])
         warmup = options.warmup
         if earlier and earlier.fits(kernel, self._example.state):
