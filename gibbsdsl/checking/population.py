@@ -71,4 +71,8 @@ class Population:
             state = lax.fori_loop(first, end, partial(sweep, chain), state)
             return state, self._kernel.values(state)
 
-        return jax.vmap(run)(jnp.arange(len(states.cursor)), states)
+        chains = jnp.arange(len(states.cursor))
+        if self.tuning and find_device(None).platform == "cpu":
+            # Tuned updates loop, and in a batch every chain would wait for the slowest.
+            return lax.map(lambda own: run(*own), (chains, states))
+        return jax.vmap(run)(chains, states)
