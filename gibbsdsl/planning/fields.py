@@ -10,7 +10,8 @@ from gibbsdsl.analysis.expansion import Expansion
 from gibbsdsl.analysis.predictors import NotLinear
 from gibbsdsl.analysis.structure import block_terms, whole
 from gibbsdsl.families.spaces import Between, Continuous, HalfLine
-from gibbsdsl.ir.nodes import Node
+from gibbsdsl.ir.build import mapped
+from gibbsdsl.ir.nodes import Node, Where, walk
 from gibbsdsl.planning.conjugacy import derive
 from gibbsdsl.planning.groups import connected, few
 from gibbsdsl.planning.plan import Step, listed
@@ -35,7 +36,8 @@ _ROWS_PER_ELEMENT = 4
 def field_steps(graph: Graph, latents: Sequence[Latent]) -> Iterator[Step]:
     """Steps for those of `latents` that gain from being a field. Others may be carried along."""
     reals = [x for x in latents if type(x.space) is Continuous and x.size <= _LARGEST_FIELD]
-    for group in connected(graph, reals):
+    multiplied = _multiplied(graph)
+    for group in connected(graph, [x for x in reals if x.leaf not in multiplied]):
         field, expansion = _largest_field(graph, group)
         if expansion is None:
             continue
@@ -67,10 +69,18 @@ def _expansion(graph: Graph, field: tuple[Latent, ...]) -> Expansion | None:
         expansion = Expansion(block_terms(graph, block), block.leaves)
     except NotLinear:
         return None
-    # In a product of two large arrays, as in a factorisation, each row is best drawn alone.
+    return expansion if expansion.bends else None
+
+
+def _multiplied(graph: Graph) -> set[Node]:
+    """Large arrays that multiply each other, as in a factorisation, and are best drawn by row."""
     large = {x.leaf for x in graph.latents if type(x.space) is Continuous and x.size > 64}
-    bilinear = any(bend.weights.node.reads(large - set(block.leaves)) for bend in expansion.bends)
-    return None if bilinear or not expansion.bends else expansion
+    found: set[Node] = set()
+    for node in walk([term.node for term in graph.terms], Where(lambda n: not n.reads(large))):
+        sides = [side.inputs & large for side in mapped(node, "mul")]
+        if sides and all(sides) and sides[0].isdisjoint(sides[1]):
+            found.update(*sides)
+    return found
 
 
 def _largest_field(
