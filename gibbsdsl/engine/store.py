@@ -99,7 +99,7 @@ class Store:
             raise
 
     def _create(self, frame: xr.DataTree) -> None:
-        arrays.write_root(self.folder, dict(frame.attrs))  # type: ignore[arg-type]
+        arrays.write_root(self.folder, dict(frame.attrs))
         for group in frame.children:
             arrays.write_group(self.folder, group, frame[group].to_dataset(), self._window)
 

@@ -135,7 +135,7 @@ class Report:
         from gibbsdsl.reporting import plots
 
         troubled = {name for problem in self.problems for name in problem.variables}
-        with _quietly(), style.context(plots.STYLE):  # type: ignore[arg-type]
+        with _quietly(), style.context(plots.STYLE):
             elements = list(pictures.of_elements(self._rows, self._density, troubled, self._result))
             fields = list(pictures.of_fields(self._surveys))
         remark = wording.on_the_plots(self._result, self._surveys, len(elements), plots.MOST_CHAINS)

@@ -68,9 +68,8 @@ def ferromagnet(factors: Factors) -> SwendsenWang | None:
     for probe, table in zip(factors.probes, factors.known_tables, strict=True):
         if probe.scopes.shape[1] > 2:
             return None
-        table = np.broadcast_to(
-            table.reshape(*(*probe.radices, 1)[:2], -1), (values, values, len(probe.rows))
-        )
+        table = table.reshape(probe.radices[0], -1, len(probe.rows))
+        table = np.broadcast_to(table, (values, values, len(probe.rows)))
         # Make the first axis that of each row's first site.
         table = np.where(probe.colours[probe.scopes[:, 0]] == 0, table, table.swapaxes(0, 1))
         paired = (probe.scopes >= 0).sum(1) == 2
