@@ -69,9 +69,10 @@ def ferromagnet(factors: Factors) -> SwendsenWang | None:
         if probe.scopes.shape[1] > 2:
             return None
         table = table.reshape(probe.radices[0], -1, len(probe.rows))
-        table = np.broadcast_to(table, (values, values, len(probe.rows)))
+        table = np.broadcast_to(table, (values, values, len(probe.rows))).copy()
         # Make the first axis that of each row's first site.
-        table = np.where(probe.colours[probe.scopes[:, 0]] == 0, table, table.swapaxes(0, 1))
+        swapped = probe.colours[probe.scopes[:, 0]] != 0
+        table[..., swapped] = table.swapaxes(0, 1)[..., swapped]
         paired = (probe.scopes >= 0).sum(1) == 2
         np.add.at(fields, probe.scopes[~paired, 0], table[:, 0, ~paired].T)
         if not paired.any():
