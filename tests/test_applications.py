@@ -35,6 +35,7 @@ def test_every_conditional_is_derived(example):
     assert all(step.exact for step in plan.steps), plan
 
 
+@pytest.mark.slow
 def test_spike_and_slab_against_enumeration():
     rng = np.random.default_rng(0)
     x = rng.normal(size=(30, 4)) + rng.normal(size=(30, 1))

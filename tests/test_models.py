@@ -22,6 +22,7 @@ def assert_exact(draws, exact, names):
 @pytest.mark.parametrize(
     "updates", [[], [gd.Slice("rate"), gd.Metropolis("alpha", "beta")]], ids=["default", "generic"]
 )
+@pytest.mark.slow
 def test_pumps(updates):
     given, exact = reference("bugs/pumps/data.json"), reference("bugs/pumps/exact.json")
     draws = run(
@@ -30,6 +31,7 @@ def test_pumps(updates):
     assert_exact(draws, exact.values(), ["alpha", "beta", "rate"])
 
 
+@pytest.mark.slow
 def test_coal():
     exact, of_k = reference("bugs/coal/exact.json"), reference("bugs/coal/exact_k.json")
     draws = run(change_point.model, {"counts": reference("bugs/coal/data.json")["y"]})
@@ -141,6 +143,7 @@ QUICK = {"pumps", "chest_clinic", "hidden_markov"}
         for path in sorted(Path(pumps.__file__).parent.glob("*.py"))
     ],
 )
+@pytest.mark.slow
 def test_each_model_runs_by_itself(path, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     runpy.run_path(str(path), run_name="__main__")

@@ -324,6 +324,7 @@ def test_normal_vectors_are_drawn_from_their_precision(size):
     assert_mean(white[..., 1:] * white[..., :-1], 0)
 
 
+@pytest.mark.slow
 def test_scalar_families_are_drawn_from_their_parameters():
     model = build(
         lambda below: below,
@@ -378,6 +379,7 @@ def test_truncated_normals_that_are_nearly_exponential_or_flat():
 
 
 @pytest.mark.parametrize("dtype", ["float64", "float32"])
+@pytest.mark.slow
 def test_an_ill_conditioned_regression_is_not_spoilt_by_rounding(dtype):
     rng = np.random.default_rng(0)
     y, (a, b) = rng.normal(size=1000), rng.uniform(2e4, 8e4, (2, 1000)).round()

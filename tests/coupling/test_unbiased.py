@@ -125,6 +125,7 @@ CASES = {
 @pytest.mark.parametrize(
     "case", [pytest.param(case, marks=() if case == "gamma" else slow) for case in CASES]
 )
+@pytest.mark.slow
 def test_the_correction_removes_the_bias_of_a_distant_start(case):
     model, init, truth, walked = CASES[case]()
     updates = [(gd.Metropolis if name in walked else gd.Gibbs)(name) for name in truth]

@@ -38,6 +38,7 @@ def assert_same(first, second):
 
 
 @pytest.mark.parametrize("chains", [3, 17])
+@pytest.mark.slow
 def test_a_seed_fixes_the_draws_whatever_the_threads_and_chunks(monkeypatch, chains):
     first = sample(chains=chains, summarize="x", keep=["x", "s"])
     monkeypatch.setattr(runner, "thread_count", lambda: 5)
@@ -70,6 +71,7 @@ def test_thinning_keeps_every_nth_sweep():
 
 
 @pytest.mark.parametrize("scan", ["systematic", gd.PermutedScan(steps=3)], ids=str)
+@pytest.mark.slow
 def test_a_run_continues_from_its_saved_draws(tmp_path, scan):
     sample(draws=25, scan=scan).to_netcdf(tmp_path / "draws.nc")
     rest = gd.sample(MIXED, init=xr.open_datatree(tmp_path / "draws.nc"), draws=35, scan=scan)
@@ -103,6 +105,7 @@ def test_a_tuning_is_reused_only_for_the_updates_that_made_it():
     assert [warmup(change) for change in (first_release, renamed, with_more)] == [0, 50, 50]
 
 
+@pytest.mark.slow
 def test_summaries_are_the_moments_of_the_draws():
     names = ["x", "s", "n", "high"]
     result = sample(summarize=names, keep=names, draws=61)
@@ -171,6 +174,7 @@ def test_init_for_all_chains_or_for_each():
         ({"updates": ["x"]}, "takes items such as"),
     ],
 )
+@pytest.mark.slow
 def test_bad_options(options, message):
     with pytest.raises(gd.ModelError, match=message):
         sample(**options)
@@ -215,6 +219,7 @@ def test_draws_that_would_not_fit_are_refused():
         gd.sample(denoise.model, {"noisy": np.ones((1000, 1000))}, draws=10**7)
 
 
+@pytest.mark.slow
 def test_new_data_of_the_same_structure_compiles_nothing():
     rng = np.random.default_rng(0)
     lattices = [{"noisy": rng.choice([-1, 1], (80, 80)), "eta": eta} for eta in (1.0, 1.3)]
@@ -264,6 +269,7 @@ def test_the_callers_jax_configuration_is_left_alone():
 
 
 @pytest.mark.parametrize("x64", [False, True])
+@pytest.mark.slow
 def test_compile_runs_inside_the_callers_jax_code(x64):
     model = build(
         lambda c: jnp.where(c[1:] != c[:-1], 0, -jnp.inf),

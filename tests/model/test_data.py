@@ -143,6 +143,7 @@ def test_an_index_inside_a_scan_is_checked():
     ],
     ids=["finite", "unbounded", "rare", "continuous"],
 )
+@pytest.mark.slow
 def test_a_latent_index_is_checked_over_its_support(k, index):
     with pytest.raises(gd.ModelError, match=r"out of range.*whole support"):
         run(build(lambda k, table: table[index(k)], k=k), {"table": [0.0, 1.0, 2.0]})

@@ -71,6 +71,7 @@ def triples(s):
         slow(lambda s: 0.5 * s, range(3), 2, "monotone"),
     ],
 )
+@pytest.mark.slow
 def test_draws_fit_the_enumerated_law(term, values, size, method):
     draws = gd.perfect_sample(build(term, s=gd.Finite(list(values), size)), draws=20_000, seed=1)
     _, probabilities = enumerated(lambda s: term(jnp.asarray(s)), values, size)

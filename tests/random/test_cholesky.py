@@ -29,6 +29,7 @@ def scattered(n):
     [chain(1), chain(7), with_hubs(chain(150)), sheet(11), with_hubs(scattered(120))],
     ids=["one", "short", "chain", "sheet", "scattered"],
 )
+@pytest.mark.slow
 def test_factors_agree_with_numpy(graph):
     rng, graph = np.random.default_rng(0), sparse.coo_array(graph).toarray()
     half = (graph != 0) * rng.normal(size=graph.shape)

@@ -55,6 +55,7 @@ def test_log_gamma(concentration):
 @pytest.mark.parametrize(
     "ends", [(-np.inf, np.inf), (-1, 0.5), (2.9, np.inf), (3.1, 3.2), (-np.inf, -40)]
 )
+@pytest.mark.slow
 def test_truncated_normal(ends):
     assert_law(
         variates.truncated_normal(SOURCE, SHAPE, *jnp.array(ends, float)), stats.truncnorm(*ends)

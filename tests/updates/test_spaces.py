@@ -16,6 +16,7 @@ COVARIANCE = np.array([[1.0, 0.6], [0.6, 2.0]])
 
 
 @pytest.mark.parametrize("update", [gd.Metropolis, gd.Slice])
+@pytest.mark.slow
 def test_continuous_supports(update):
     model = build(
         lambda below: below,
@@ -154,6 +155,7 @@ def test_a_regression_keeps_its_running_sum():
     assert_moments(run(model, {"x": x, "y": y})["beta"], covariance @ x.T @ y, np.diag(covariance))
 
 
+@pytest.mark.slow
 def test_single_precision():
     model = build(
         lambda s: 0.5 * s[1:] * s[:-1],

@@ -62,6 +62,7 @@ def test_each_family_draws_from_its_own_density():
     ],
     ids=["distribution", "keyed", "reads only its shape"],
 )
+@pytest.mark.slow
 def test_a_right_conditional_is_used(conditional):
     model = poisson_gamma()
     model.conditional("rate")(conditional)
@@ -84,6 +85,7 @@ def test_a_right_conditional_is_used(conditional):
     ],
     ids=["scale", "slightly off", "reversed", "support", "keyed scale", "keyed shape", "constant"],
 )
+@pytest.mark.slow
 def test_a_wrong_conditional_is_refused(conditional):
     model = poisson_gamma()
     model.conditional("rate", name="slip")(conditional)
@@ -106,6 +108,7 @@ def keyed_pair(covariance):
     ],
     ids=["keyed", "distribution", "each given the other"],
 )
+@pytest.mark.slow
 def test_blocked_conditionals(conditional):
     model = pair()
     model.conditional("a", "b")(conditional)
@@ -125,6 +128,7 @@ def test_a_block_with_the_right_marginals_alone_is_refused(conditional):
 
 @pytest.mark.parametrize("size", [6, 400])
 @pytest.mark.parametrize("strength", [1.0, 0.5])
+@pytest.mark.slow
 def test_a_keyed_conditional_goes_colour_by_colour(size, strength):
     model = build(lambda s: 0.5 * s[1:] * s[:-1], s=gd.Finite([-1, 1], size))
 
@@ -182,6 +186,7 @@ def scaled(key, rate):
     ],
     ids=["lognormal", "leaves the support", "reads others", "independent", "keyed", "symmetric"],
 )
+@pytest.mark.slow
 def test_proposals(proposal, symmetric):
     model = poisson_gamma()
     model.proposal("rate", name="move", symmetric=symmetric)(proposal)
