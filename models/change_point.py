@@ -26,9 +26,10 @@ def counts(counts, rate, change):
     return dist.Poisson(jnp.where(jnp.arange(len(counts)) < change, rate[0], rate[1]))
 
 
-def example_data():
+def example_data(scale=1):
     """Simulated: 40 periods at a rate of 3, and then 70 at a rate of 1."""
-    return {"counts": np.random.default_rng(0).poisson(np.repeat([3.0, 1.0], [40, 70]))}
+    rates = np.repeat([3.0, 1.0], [40 * scale, 70 * scale])
+    return {"counts": np.random.default_rng(0).poisson(rates)}
 
 
 if __name__ == "__main__":

@@ -35,9 +35,10 @@ def picture():
     return np.where(grey > 90, 1, -1)
 
 
-def example_data():
+def example_data(scale=1):
     """The picture with a tenth of its pixels flipped."""
-    original = picture()
+    rows = np.linspace(0, 256, round(256 * scale**0.5), endpoint=False, dtype=int)
+    original = picture()[np.ix_(rows, rows)]
     flipped = np.random.default_rng(0).random(original.shape) < 0.1
     return {"noisy": np.where(flipped, -original, original)}
 

@@ -36,13 +36,14 @@ def cases(risk, expected):
     return dist.Poisson(expected * risk)
 
 
-def example_data():
+def example_data(scale=1):
     """Simulated: 12 by 12 districts, with a patch of raised risk."""
-    rng, cells = np.random.default_rng(0), np.arange(144).reshape(12, 12)
+    rng, side = np.random.default_rng(0), round(12 * scale**0.5)
+    cells = np.arange(side**2).reshape(side, side)
     pairs = [(cells[1:], cells[:-1]), (cells[:, 1:], cells[:, :-1])]
     edges = np.concatenate([np.column_stack([a.ravel(), b.ravel()]) for a, b in pairs])
-    patch = np.exp(-((cells // 12 - 4) ** 2 + (cells % 12 - 7) ** 2) / 12).ravel()
-    usual = rng.uniform(3, 15, 144)
+    patch = np.exp(-((cells // side - 4) ** 2 + (cells % side - 7) ** 2) / 12).ravel()
+    usual = rng.uniform(3, 15, side**2)
     return {"borders": edges, "expected": usual, "cases": rng.poisson(usual * np.exp(patch))}
 
 

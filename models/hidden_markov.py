@@ -41,10 +41,10 @@ def y(state, level, noise_precision):
     return dist.Normal(level[state], noise_precision**-0.5)
 
 
-def example_data():
+def example_data(scale=1):
     """Simulated: 300 steps between levels of -1 and 1, which switch one time in twenty."""
     rng = np.random.default_rng(0)
-    return {"y": rng.normal(np.cumsum(rng.random(300) < 0.05) % 2 * 2 - 1, 0.8)}
+    return {"y": rng.normal(np.cumsum(rng.random(300 * scale) < 0.05) % 2 * 2 - 1, 0.8)}
 
 
 if __name__ == "__main__":

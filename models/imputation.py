@@ -117,11 +117,11 @@ def impute(table, copies=20, most_strata=64, **options):
     return [imputer.filled({name: cells[name][pick] for name in cells}) for pick in picks]
 
 
-def example_table():
+def example_table(scale=1):
     """Simulated: 200 trees, with a tenth of the cells missing."""
     rng = np.random.default_rng(0)
-    kind = rng.integers(3, size=200)
-    wet = rng.random(200) < np.array([0.2, 0.5, 0.9])[kind]
+    kind = rng.integers(3, size=200 * scale)
+    wet = rng.random(len(kind)) < np.array([0.2, 0.5, 0.9])[kind]
     girth = rng.normal(np.array([90.0, 150.0, 120.0])[kind], 15)
     table = pd.DataFrame(
         {

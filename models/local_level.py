@@ -28,10 +28,10 @@ def y(level, noise_sd):
     return dist.Normal(level, noise_sd)
 
 
-def example_data():
+def example_data(scale=1):
     """Simulated: 200 steps of sd 0.2 under noise of sd 1, with ten values missing."""
     rng = np.random.default_rng(0)
-    series = rng.normal(np.cumsum(rng.normal(0, 0.2, 200)))
+    series = rng.normal(np.cumsum(rng.normal(0, 0.2, 200 * scale)))
     series[120:130] = np.nan
     return {"y": series}
 

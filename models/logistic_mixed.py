@@ -24,11 +24,11 @@ def recovered(intercept, slope, clinic_effect, x, clinic):
     return dist.Bernoulli(logits=intercept + x @ slope + clinic_effect[clinic])
 
 
-def example_data():
+def example_data(scale=1):
     """Simulated: 600 patients of 30 clinics, with slopes of 1 and -0.5 and a clinic sd of 0.8."""
-    rng = np.random.default_rng(0)
-    covariates, clinics = rng.normal(size=(600, 2)), rng.integers(30, size=600)
-    logits = 0.3 + covariates @ [1.0, -0.5] + rng.normal(0, 0.8, 30)[clinics]
+    rng, patients, count = np.random.default_rng(0), 600 * scale, 30 * scale
+    covariates, clinics = rng.normal(size=(patients, 2)), rng.integers(count, size=patients)
+    logits = 0.3 + covariates @ [1.0, -0.5] + rng.normal(0, 0.8, count)[clinics]
     return {"x": covariates, "clinic": clinics, "recovered": rng.logistic(logits) > 0}
 
 

@@ -123,13 +123,13 @@ def cluster(values, clusters, **options):
     return relabel(gd.sample(chosen, data, **{"init": start(data)} | options).posterior)
 
 
-def example_data():
+def example_data(scale=1):
     """Simulated: clusters of 150, 100 and 50 points in the plane, each with its own shape."""
     rng = np.random.default_rng(0)
     parts = [
-        rng.multivariate_normal([-4, 0], [[1.0, 0.6], [0.6, 1.0]], 150),
-        rng.multivariate_normal([0, 4], [[0.5, -0.3], [-0.3, 1.0]], 100),
-        rng.multivariate_normal([4, 0], [[0.6, 0.0], [0.0, 2.0]], 50),
+        rng.multivariate_normal([-4, 0], [[1.0, 0.6], [0.6, 1.0]], 150 * scale),
+        rng.multivariate_normal([0, 4], [[0.5, -0.3], [-0.3, 1.0]], 100 * scale),
+        rng.multivariate_normal([4, 0], [[0.6, 0.0], [0.0, 2.0]], 50 * scale),
     ]
     return {"points": np.concatenate(parts), "clusters": 3}
 

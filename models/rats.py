@@ -40,10 +40,11 @@ def birth_weight(mean_level, mean_growth, age):
     return mean_level - mean_growth * age.mean()
 
 
-def example_data():
+def example_data(scale=1):
     """Simulated: 30 rats weighed weekly, in grams, from 8 days old."""
     rng, days = np.random.default_rng(0), np.arange(8.0, 37.0, 7.0)
-    lines = rng.normal(240, 14, (30, 1)) + rng.normal(6, 0.5, (30, 1)) * (days - days.mean())
+    rats = (30 * scale, 1)
+    lines = rng.normal(240, 14, rats) + rng.normal(6, 0.5, rats) * (days - days.mean())
     return {"age": days, "weight": rng.normal(lines, 6).round()}
 
 

@@ -105,12 +105,12 @@ def predict(ratings, wanted, rank=10, probability=0.9, **options):
     return wanted.assign(expected=means.mean(0), low=low, high=high)
 
 
-def example_tables():
+def example_tables(scale=1):
     """Simulated ratings of rank 2: a frame to train on, and one held out with all of one film."""
-    rng = np.random.default_rng(0)
-    users, items = np.nonzero(rng.random((60, 40)) < 0.6)
-    tastes = rng.normal(0, 0.7, (60, 2)) @ rng.normal(0, 0.7, (2, 40))
-    means = 3 + rng.normal(0, 0.4, (60, 1)) + rng.normal(0, 0.4, 40) + tastes
+    rng, people = np.random.default_rng(0), 60 * scale
+    users, items = np.nonzero(rng.random((people, 40)) < 0.6)
+    tastes = rng.normal(0, 0.7, (people, 2)) @ rng.normal(0, 0.7, (2, 40))
+    means = 3 + rng.normal(0, 0.4, (people, 1)) + rng.normal(0, 0.4, 40) + tastes
     table = pd.DataFrame(
         {
             "user": 1000 + 7 * users,
@@ -122,8 +122,8 @@ def example_tables():
     return table[~held], table[held]
 
 
-def example_data():
-    return encode(*example_tables(), rank=2)
+def example_data(scale=1):
+    return encode(*example_tables(scale), rank=2)
 
 
 if __name__ == "__main__":

@@ -37,10 +37,10 @@ def y(x, intercept, coefficient, noise_variance):
     return dist.Normal(intercept + x @ coefficient, noise_variance**0.5)
 
 
-def example_data():
+def example_data(scale=1):
     """Simulated: 100 rows of 20 predictors, of which the first three matter."""
     rng = np.random.default_rng(0)
-    predictors = rng.normal(size=(100, 20))
+    predictors = rng.normal(size=(100 * scale, 20))
     return {"x": predictors, "y": rng.normal(1 + predictors[:, :3] @ [1.5, -1.0, 0.6])}
 
 

@@ -58,15 +58,15 @@ THEMES = [
 WORDS = np.unique(" ".join(THEMES).split())
 
 
-def example_data():
+def example_data(scale=1):
     """Simulated: 60 documents of 40 words, each a blend of the three `THEMES`."""
-    rng = np.random.default_rng(0)
+    rng, texts = np.random.default_rng(0), 60 * scale
     themes = np.searchsorted(WORDS, [theme.split() for theme in THEMES])
-    chosen = np.concatenate([rng.choice(3, 40, p=p) for p in rng.dirichlet([0.3] * 3, 60)])
+    chosen = np.concatenate([rng.choice(3, 40, p=p) for p in rng.dirichlet([0.3] * 3, texts)])
     return {
-        "document": np.repeat(np.arange(60), 40),
+        "document": np.repeat(np.arange(texts), 40),
         "word": themes[chosen, rng.integers(8, size=len(chosen))],
-        "documents": 60,
+        "documents": texts,
         "vocabulary": len(WORDS),
         "topics": 3,
     }

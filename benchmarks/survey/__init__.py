@@ -1,0 +1,1 @@
+"""Every model, update, scan and public call, timed at three sizes."""
