@@ -12,6 +12,9 @@ import gibbsdsl as gd
 
 COMPONENTS, RANK, USERS, ITEMS = 4, 10, 1000, 1500
 NOISE_PRECISION = 4.0
+LARGE_GROUPS, LARGE_POINTS, LARGE_RATINGS = 100_000, 10**6, 10**7
+LARGE_FACTORS = {"rank": 32, "users": 70_000, "items": 10_000}
+"""The sizes for a GPU."""
 
 slopes = gd.Model("slopes")
 slopes.declare(
@@ -67,13 +70,13 @@ def mixture_data(size: int = 10_000) -> dict[str, Any]:
     return {"points": rng.normal(rng.choice(MIXTURE_CENTRES, size))}
 
 
-def _factors() -> gd.Model:
+def factors_model(rank: int = RANK, users: int = USERS, items: int = ITEMS) -> gd.Model:
     model = gd.Model("factors")
-    for side, count in (("user", USERS), ("item", ITEMS)):
-        model.declare(**{f"{side}_precision": dist.Wishart(float(RANK), np.eye(RANK))})
+    for side, count in (("user", users), ("item", items)):
+        model.declare(**{f"{side}_precision": dist.Wishart(float(rank), np.eye(rank))})
         model.variable(
             lambda precision: dist.MultivariateNormal(
-                jnp.zeros(RANK), precision_matrix=2 * precision
+                jnp.zeros(rank), precision_matrix=2 * precision
             ),
             name=f"{side}_mean",
             inputs=[f"{side}_precision"],
@@ -93,14 +96,20 @@ def _factors() -> gd.Model:
     return model
 
 
-factors = _factors()
+factors = factors_model()
 
 
-def factors_data(size: int = 100_000, heavy_tailed: bool = False) -> dict[str, Any]:
+def factors_data(
+    size: int = 100_000,
+    heavy_tailed: bool = False,
+    rank: int = RANK,
+    users: int = USERS,
+    items: int = ITEMS,
+) -> dict[str, Any]:
     rng = np.random.default_rng(0)
-    odds = [np.arange(1.0, count + 1) ** -float(heavy_tailed) for count in (USERS, ITEMS)]
+    odds = [np.arange(1.0, count + 1) ** -float(heavy_tailed) for count in (users, items)]
     user, item = (rng.choice(len(p), size, p=p / p.sum()) for p in odds)
-    left, right = (rng.normal(scale=RANK**-0.25, size=(count, RANK)) for count in (USERS, ITEMS))
+    left, right = (rng.normal(scale=rank**-0.25, size=(count, rank)) for count in (users, items))
     return {
         "user": user,
         "item": item,
