@@ -21,7 +21,8 @@ from gibbsdsl.updates.base import Clock, Conditional, Move, Update, select
 from gibbsdsl.updates.coordinates import Coordinates
 
 _LARGEST_DENSE = 128
-_TARGET_ACCEPTANCE = 0.85
+_TARGET_ACCEPTANCE, _HIGHEST_ACCEPTANCE = 0.85, 0.98
+_ARRIVAL = 150
 _REFRESH = 10
 
 
@@ -33,6 +34,10 @@ class _Tuning(NamedTuple):
     means: Array
     spreads: Array
     """Running moments, of the coordinates and then of the gradient."""
+    diverged: Array
+    """Whether the latest trajectory did."""
+    caution: Array
+    """The running share of those that diverged in warm-up."""
 
 
 def _times(root: Array, vector: Array) -> Array:
@@ -49,7 +54,12 @@ class NoUTurn(Update):
         size = Coordinates(block, shape).size
         root = jnp.eye(size) if size <= _LARGEST_DENSE else jnp.ones(size)
         moments = jnp.zeros((2, size)), jnp.zeros((2, *root.shape))
-        return _Tuning(jnp.zeros(()), jnp.full((), -2, float), root, *moments)
+        calm = jnp.asarray(False), jnp.zeros(())
+        return _Tuning(jnp.zeros(()), jnp.full((), -2, float), root, *moments, *calm)
+
+    @staticmethod
+    def diverged(tuning: _Tuning) -> Array:
+        return tuning.diverged
 
     def step(self, conditional: Conditional, source: Source, tuning: _Tuning, clock: Clock) -> Move:
         coordinates, current = Coordinates(conditional.block, ()), conditional.current
@@ -89,6 +99,7 @@ class NoUTurn(Update):
         )
         free, chance = tree.z_proposal, tree.sum_accept_probs / tree.num_proposals
         seen = jnp.stack([free, tree.z_proposal_grad])
+        tuning = tuning._replace(diverged=tree.diverging)
         tuning = lax.cond(
             clock.adapting,
             lambda: _adapted(tuning._replace(root=root), seen, chance, clock),
@@ -106,12 +117,17 @@ def _adapted(tuning: _Tuning, seen: Array, chance: Array, clock: Clock) -> _Tuni
     # The step size has the last eighth of warm-up to itself.
     due = (visits % _REFRESH == 0) & (clock.warmup - clock.sweep > visits / 8)
     root = lax.cond(due, lambda: _metric(spreads, visits), lambda: tuning.root)
+    # Divergences mark a region that this step size cannot enter. The first come from the start.
+    caution = tuning.caution + 2 / visits * ((visits > _ARRIVAL) * tuning.diverged - tuning.caution)
+    target = jnp.minimum(_TARGET_ACCEPTANCE + 16 * caution, _HIGHEST_ACCEPTANCE)
     return _Tuning(
         visits,
-        tuning.log_step + jnp.minimum(1.5, 4 * visits**-0.6) * (chance - _TARGET_ACCEPTANCE),
+        tuning.log_step + jnp.minimum(1.5, 4 * visits**-0.6) * (chance - target),
         jnp.where(jnp.isfinite(root).all() & (root != 0).any(), root, tuning.root),
         tuning.means + gain * offsets,
         spreads,
+        tuning.diverged,
+        caution,
     )
 
 
