@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -38,6 +39,8 @@ class Fit(NamedTuple):
     jumps: Array
     """The mean square of each coordinate's change in one move."""
     repeats: Array
+    suffices: Array
+    """Whether the moves alone give nearly independent draws."""
 
     @property
     def gain(self) -> Array:
@@ -48,7 +51,8 @@ class Fit(NamedTuple):
 
 def initial_fit(size: int) -> Fit:
     eye = jnp.eye(size)
-    return Fit(jnp.zeros(()), jnp.zeros(size), eye, eye, eye, jnp.ones(size), jnp.int32(1))
+    moves = jnp.ones(size), jnp.int32(1), jnp.asarray(False)
+    return Fit(jnp.zeros(()), jnp.zeros(size), eye, eye, eye, *moves)
 
 
 def _refitted(fit: Fit, free: Array, jumps: Array, most: int) -> Fit:
@@ -60,7 +64,8 @@ def _refitted(fit: Fit, free: Array, jumps: Array, most: int) -> Fit:
     # With a lag-one correlation r, the jump is 2 (1 - r) variances and the time (1 + r) / (1 - r).
     time = jnp.nan_to_num(4 * variances / jumps - 1).max()
     repeats = jnp.clip(time * jnp.clip(time / 4, 0.5, 2), 1, most).astype(jnp.int32)
-    return Fit(fit.visits + 1, free - (1 - gain) * offset, covariance, *roots, jumps, repeats)
+    moves = jumps, repeats, (fit.visits > 100 + 8 * len(free)) & (time < 3)
+    return Fit(fit.visits + 1, free - (1 - gain) * offset, covariance, *roots, *moves)
 
 
 class _Point(NamedTuple):
@@ -150,9 +155,12 @@ def _move(
     return lax.while_loop(lambda s: s.waiting & (s.turn < _MOST_SHRINKS), shrink, search).point
 
 
+@dataclass(frozen=True)
 class EllipticalSlice(Update):
     """For a block that is one site."""
 
+    relieves: bool = False
+    """Whether the other steps of its variables stand by once it suffices."""
     name = "elliptical slice"
 
     def initial_tuning(self, block: Block, shape: Shape) -> Fit:
