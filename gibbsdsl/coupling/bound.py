@@ -170,5 +170,6 @@ def not_met(times: np.ndarray, unmet: int) -> str:
     return (
         f"{unmet} of the first {len(times)} pairs had not met after {times.max():,} sweeps. The "
         "chain may be reducible, or slow to pass between modes. Move variables that are tied "
-        "together in one update, or raise `max_sweeps`."
+        "together in one update, or raise `max_sweeps`. If gd.sample mixes well, the coupling is "
+        "what is slow: pairs meet soonest under gd.Gibbs."
     )

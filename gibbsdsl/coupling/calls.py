@@ -14,7 +14,6 @@ import numpy as np
 import xarray as xr
 
 from gibbsdsl.api import Names, Updates, whole_number
-from gibbsdsl.coupling.advice import require_couplings
 from gibbsdsl.coupling.bound import BurnIn, fewest_pairs, not_met
 from gibbsdsl.coupling.estimates import Estimates
 from gibbsdsl.coupling.pairs import Pairs
@@ -26,10 +25,11 @@ from gibbsdsl.engine.recording import Selection
 from gibbsdsl.errors import ConvergenceWarning, ModelError
 from gibbsdsl.model.model import Model
 from gibbsdsl.planning.planner import make_plan
-from gibbsdsl.planning.requests import Request
+from gibbsdsl.planning.tempering import Ladder
 from gibbsdsl.sweep.kernel import Kernel
 from gibbsdsl.sweep.scans import Scan, as_scan
 from gibbsdsl.tracing.builder import trace
+from gibbsdsl.updates.user import UserProposal
 
 _SMALL_SWEEP = 2048
 _MOST_PAIRS = 10**7
@@ -149,10 +149,21 @@ def unbiased(
 def _coupled_kernel(
     model: Model, data: Any, updates: Updates, scan: str | Scan, fix: Any, coords: Any
 ) -> Kernel:
-    scan, graph = as_scan(scan), trace(model, data, fix, coords)
-    requests = [updates] if isinstance(updates, Request | str) else list(updates)
-    plan = make_plan(graph, requests, scan.weighted)
-    require_couplings(graph, plan, requests)
+    """Every update runs in a pair. These two are refused, since their chains would not meet."""
+    scan = as_scan(scan)
+    plan = make_plan(trace(model, data, fix, coords), updates, scan.weighted)
+    for step in plan.steps:
+        if isinstance(step.kernel, Ladder):
+            raise ModelError(
+                f"There is no coupling for parallel tempering ({step.reason}), whose state also "
+                "holds hot replicas. Name gd.Gibbs, gd.Slice or gd.Metropolis for each variable in "
+                "`updates=`, and give gd.sample the same: a bound speaks only of its own plan."
+            )
+        if isinstance(step.kernel, UserProposal) and not step.kernel.sampler.laws:
+            raise ModelError(
+                f"There is no coupling for {step.kernel.sampler.origin}, which takes `key` and so "
+                "does not tell its law. Have it return a distribution in place of a draw."
+            )
     return Kernel(plan, scan)
 
 

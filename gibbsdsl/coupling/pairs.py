@@ -25,6 +25,10 @@ from gibbsdsl.random.source import Source
 from gibbsdsl.sweep.kernel import Kernel, State
 from gibbsdsl.updates.base import Clock
 
+_TOGETHER = 1e-7
+"""Chains within this many typical moves have met. Shared random numbers bring them ever closer but
+not to the same bits, and their next states then differ in law by about this much."""
+
 
 class Group(NamedTuple):
     """Pairs that advance together. Every array has a leading axis for them."""
@@ -108,12 +112,7 @@ class Pairs:
         def one(number: Array, pair: Group) -> Group:
             """Here `leader.stored` holds both chains, along a first axis."""
             both = pair.leader.stored
-            gaps = jax.tree.map(
-                lambda unit, a: (jnp.abs(a[0] - a[1]) / unit).sum(),
-                units,
-                {name: both[name] for name in units},
-            )
-            near = ~(sum(jax.tree.leaves(gaps), jnp.zeros(())) > settings.reach)
+            near = ~(_gap(both, units) > settings.reach)
             source = Coupled(pair.words, near=near)[number + jnp.int32(settings.lag)]
 
             def sweep(stored: Stored) -> State:
@@ -135,7 +134,7 @@ class Pairs:
             leader = pair.leader._replace(
                 stored=moved.stored, cursor=moved.cursor[0], order=moved.order[0]
             )
-            apart = pair.apart & _differ(moved.stored)
+            apart = pair.apart & _differ(moved.stored, units)
             return Group(pair.words, leader, {}, apart, pair.sweeps + pair.apart, sums)
 
         def turn(carry: tuple[Array, Group]) -> tuple[Array, Group]:
@@ -146,7 +145,7 @@ class Pairs:
         group = group._replace(
             leader=group.leader._replace(stored=both),
             follower={},
-            apart=group.apart & jax.vmap(_differ)(both),
+            apart=group.apart & jax.vmap(_differ, (0, None))(both, units),
         )
         _, group = lax.while_loop(
             lambda carry: (carry[0] < last) & carry[1].apart.any(), turn, (jnp.int32(first), group)
@@ -157,5 +156,17 @@ class Pairs:
         return group._replace(leader=group.leader._replace(stored=leader), follower=follower)
 
 
-def _differ(both: Stored) -> Array:
-    return jnp.array([(a[0] != a[1]).any() for a in jax.tree.leaves(both)]).any()
+def _gap(both: Stored, units: Stored) -> Array:
+    """The distance between two chains' continuous values, in typical moves."""
+
+    def gap(unit: Array, a: Array) -> Array:
+        return jnp.where(a[0] == a[1], 0, jnp.abs(a[0] - a[1]) / unit).sum()
+
+    gaps = jax.tree.map(gap, units, {name: both[name] for name in units})
+    return sum(jax.tree.leaves(gaps), jnp.zeros(()))
+
+
+def _differ(both: Stored, units: Stored) -> Array:
+    others = jax.tree.leaves([both[name] for name in both if name not in units])
+    apart = [~(_gap(both, units) <= _TOGETHER), *((a[0] != a[1]).any() for a in others)]
+    return jnp.array(apart).any()

@@ -157,9 +157,6 @@ class Experiment:
         settings = Settings(0, 2**31 - 1, warmup=warmup)
         for span in self._spans(warmup):
             group = jax.block_until_ready(pairs.lead(group, *span, settings))
-        self._tuning = jax.tree.map(
-            lambda a: a[np.zeros(pairs.width, int)], jax.device_get(group.leader.tuning)
-        )
         totals = jax.tree.map(lambda unit: np.zeros((2, *unit.shape)), pairs.units)
         for first in range(warmup, warmup + 16 * self._pass, self._pass):
             before, group = group, pairs.lead(group, first, first + self._pass, settings)
@@ -171,6 +168,10 @@ class Experiment:
                     moves = np.abs(np.subtract(new, old))
                     total += np.stack([moves.sum(0), (moves > 0).sum(0)])
         pairs.units = jax.tree.map(lambda t: np.where(t[1], t[0], 1) / np.fmax(t[1], 1), totals)
+        # Even without warm-up, an update may set itself up on its first visit.
+        self._tuning = jax.tree.map(
+            lambda a: a[np.zeros(pairs.width, int)], jax.device_get(group.leader.tuning)
+        )
 
     def _pilot(self, most: int) -> Meetings:
         """The best of the first couplings to join all their pairs, or else one that failed."""

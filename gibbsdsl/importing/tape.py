@@ -89,7 +89,7 @@ class Tape:
             return outputs
 
         self._jaxpr: Any = jax.make_jaxpr(traced)(*examples)
-        self._float = jnp.result_type(float)
+        self._wide = jax.config.jax_enable_x64
         self.arguments: list[Var] = list(self._jaxpr.invars)
         self._constants = dict(zip(self._jaxpr.constvars, self._jaxpr.consts, strict=True))
         self._makers = {
@@ -130,7 +130,7 @@ class Tape:
 
     def arrays(self, kept: Kept, values: Mapping[Var, Any]) -> list[Array]:
         """The arrays of `kept`, where these variables have these values."""
-        assert jnp.result_type(float) == self._float, "a tape runs at the precision of its trace"
+        assert jax.config.jax_enable_x64 == self._wide, "a tape runs at the precision of its trace"
         sources, equations = self._slice(kept, values)
         results = [self._jaxpr.outvars[output] for output in kept.outputs]
         part = Jaxpr(

@@ -10,7 +10,7 @@ from scipy import stats
 
 import gibbsdsl as gd
 from gibbsdsl.coupling.bound import bound_with_limits
-from models import bivariate, colouring, graph_walk, pumps
+from models import banana, bivariate, colouring, graph_walk, logistic_mixed, pumps, rats
 from tests.harness import build
 
 slow = pytest.mark.slow
@@ -58,6 +58,13 @@ FINITE = {
         {"updates": [gd.Metropolis("p")]},
     ),
 }
+
+
+def normal_distance(start, shrink):
+    """From the standard normal, of a chain that keeps these shares of its start."""
+    grid = np.linspace(-9, 9, 4001)
+    gap = stats.norm.pdf(grid, start * shrink, np.sqrt(1 - shrink**2)) - stats.norm.pdf(grid)
+    return np.trapezoid(np.abs(gap), grid) / 2
 
 
 def assert_bounds(result, distance):
@@ -108,9 +115,8 @@ def test_a_correlated_normal_against_its_closed_form(rho, derived):
 
     def distance(steps):
         # Given x, y has its right law, so the distance is that of x.
-        shrink, grid = rho ** (2 * np.arange(1.0, steps + 1)[:, None] - 1), np.linspace(-9, 9, 4001)
-        gap = stats.norm.pdf(grid, 5 * shrink, np.sqrt(1 - shrink**2)) - stats.norm.pdf(grid)
-        return np.array([1, *np.trapezoid(np.abs(gap), grid) / 2])
+        shrink = rho ** (2 * np.arange(1.0, steps + 1)[:, None] - 1)
+        return np.array([1, *normal_distance(5, shrink)])
 
     assert_bounds(result, distance)
     assert "x=5.0" in repr(result) and "Gibbs" in repr(result)
@@ -157,15 +163,31 @@ def test_the_limits_cover_a_known_bound():
     assert (((found[:, 1] <= truth) & (truth <= found[:, 2])).mean(0) > 0.93).all()
 
 
-def test_an_update_without_a_coupling_names_one_with():
-    with pytest.raises(gd.ModelError, match=r"alpha \(slice.*updates=\[.*Metropolis\('alpha'\)"):
-        gd.burn_in(pumps.model, pumps.example_data(), updates=[gd.Slice("alpha")])
-    with pytest.raises(gd.ModelError, match=r"tempering.*updates=\[gd.Gibbs\('s'\)\]"):
+def test_tempering_and_keyed_proposals_are_refused():
+    with pytest.raises(gd.ModelError, match=r"tempering.*`updates=`"):
         gd.burn_in(ring(0.8), updates=gd.Tempering())
     model = build(x=dist.Normal(0.0, 1.0))
     model.proposal("x", name="own", symmetric=True)(lambda key, x: x + jax.random.normal(key))
-    with pytest.raises(gd.ModelError, match=r"updates=\[gd.Gibbs\('x'\)\].*takes `key`"):
+    with pytest.raises(gd.ModelError, match=r"'own', which takes `key`"):
         gd.burn_in(model)
+
+
+def test_chains_that_only_come_closer_still_bound_the_distance():
+    model = build(x=dist.Normal(0.0, 1.0))
+    model.conditional("x", name="own", joint=True)(
+        lambda key, x: 0.8 * x + 0.6 * jax.random.normal(key)
+    )
+    result = gd.burn_in(model, tv=0.05, init={"x": 5.0}, seed=1)
+    shrink = 0.8 ** np.arange(1.0, len(result.bound))[:, None]
+    assert (normal_distance(5, shrink) <= result.upper[1:]).all()
+    assert result.sweeps < 100
+
+
+@slow
+@pytest.mark.parametrize("example", [pumps, rats, banana, logistic_mixed])
+def test_default_plans_get_a_number(example):
+    data = example.example_data() if hasattr(example, "example_data") else None
+    assert gd.burn_in(example.model, data, tv=0.05, keep=(), seed=1).sweeps < 500
 
 
 @pytest.mark.parametrize(

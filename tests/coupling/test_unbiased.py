@@ -122,10 +122,8 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize(
-    "case", [pytest.param(case, marks=() if case == "gamma" else slow) for case in CASES]
-)
-@pytest.mark.slow
+@slow
+@pytest.mark.parametrize("case", CASES)
 def test_the_correction_removes_the_bias_of_a_distant_start(case):
     model, init, truth, walked = CASES[case]()
     updates = [(gd.Metropolis if name in walked else gd.Gibbs)(name) for name in truth]
@@ -135,6 +133,20 @@ def test_the_correction_removes_the_bias_of_a_distant_start(case):
         estimate = found[name]
         assert (np.abs(estimate.mean - mean) < LIMIT * estimate.se).all(), (name, estimate)
         assert estimate.se.max() < 0.03 * np.abs(np.subtract(init[name], mean)).max()
+
+
+@slow
+@pytest.mark.parametrize(
+    "updates", [[gd.Slice("a"), gd.Slice("b")], [gd.Slice("a", "b")], [gd.NUTS("a", "b")], []]
+)
+def test_so_it_does_for_updates_that_only_share_their_random_numbers(updates):
+    model = build(a=dist.Gamma(6.0, 2.0), b=lambda a: dist.Gamma(a, 2.0).expand([2]))
+    found = gd.unbiased(
+        model, updates=updates, init={"a": 9.0, "b": 6.0}, lag=2, pairs=4000, seed=1
+    )
+    for name, mean in {"a": 3, "b": 1.5}.items():
+        assert (np.abs(found[name].mean - mean) < LIMIT * found[name].se).all()
+        assert found[name].se.max() < 0.2
 
 
 def test_results_are_labelled_and_a_constant_has_no_known_error():
