@@ -54,10 +54,10 @@ def ising(dtype: str, summarize: bool = False) -> float:
 
 
 def ising_thrml() -> float:
-    from benchmarks.peers import thrml_ising  # THRML may be absent.
+    from benchmarks.peers import thrml_spins  # THRML may be absent.
 
     noisy = denoise.example_data()["noisy"]
-    seconds, _ = _best(thrml_ising.prepare(noisy, 1.1, 0.8, CHAINS, ISING_SWEEPS))
+    seconds, _ = _best(thrml_spins.prepare_lattice(noisy, 1.1, 0.8, CHAINS, ISING_SWEEPS))
     return CHAINS * ISING_SWEEPS * noisy.size / seconds / 1e9
 
 
