@@ -17,6 +17,7 @@ import numpy as np
 from jax import Array, lax
 
 from gibbsdsl.random.source import Source, count_true, invert, relative_weights, stride_chance
+from gibbsdsl.random.words import WHOLE, look_up, words
 from gibbsdsl.updates.base import per_site
 
 PAIR = "pair"
@@ -42,9 +43,7 @@ def _maximal(own: list[Array], chance: Array) -> Array:
     overlap = list(map(_overlap, own))
     weights = overlap + list(map(jnp.subtract, own, overlap))
     if chance.dtype == np.uint32:
-        # One less than each running sum, of which the last are 2^32, fits in a word.
-        sums = accumulate(weights[1:-1], initial=weights[0] - 1)
-        index = count_true([partial < chance for partial in sums], chance.shape)
+        index = count_true([partial <= chance for partial in accumulate(weights[:-1])], chance.shape)
     else:
         index = invert(weights, chance)
     return jnp.where(index < len(own), index, index - len(own))
@@ -72,12 +71,13 @@ class Coupled(Source):
         weights = lax.optimization_barrier(jnp.where(meets, overlap, own - overlap))
         return invert(weights, lax.optimization_barrier(jnp.minimum(within, 1 - _ROUNDING)))
 
-    def choose_by_class(self, logits: list[Array], classes: Array, common: bool) -> Array:
-        if len(logits) <= 2:
-            return super().choose_by_class(logits, classes, common)
-        rows, chance = lax.optimization_barrier(self._thresholds(logits, classes, common))
-        # In words, the whole is 2^32, which wraps to zero.
-        edges = [0, *rows, 0 if common else 1]
+    def choose_by_class(self, chances: list[Array], classes: Array) -> Array:
+        if len(chances) <= 2:
+            return super().choose_by_class(chances, classes)
+        tables, classes = lax.optimization_barrier((self._thresholds(chances), classes))
+        rows = [look_up(table, classes) for table in tables]
+        rows, chance = lax.optimization_barrier((rows, words(self[0]._hash, classes.shape)))
+        edges = [0, *rows, WHOLE]
         return _maximal([jnp.subtract(high, low) for low, high in pairwise(edges)], chance)
 
     def draw[T](self, run: Callable[[Source], T], log_ratio: Callable[[T, T], Array]) -> T:

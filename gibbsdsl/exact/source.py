@@ -81,5 +81,5 @@ class Enumerating(Source):
     def choose(self, logits: Array | list[Array]) -> Array:
         return FORK.bind(jnp.moveaxis(probabilities(logits), 0, -1))
 
-    def choose_by_class(self, logits: list[Array], classes: Array, common: bool) -> Array:
-        return self.choose([table[classes] for table in logits])
+    def choose_by_class(self, chances: list[Array], classes: Array) -> Array:
+        return FORK.bind(jnp.stack(chances, -1)[classes])

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from itertools import permutations
 
 import jax.numpy as jnp
 import numpy as np
@@ -16,7 +15,6 @@ from gibbsdsl.analysis.colouring import Lattice
 from gibbsdsl.analysis.incidence import Term
 from gibbsdsl.analysis.structure import Structure
 from gibbsdsl.families.spaces import Space
-from gibbsdsl.ir.bounds import bounds
 from gibbsdsl.ir.build import add_all, apply, move_axes, read, substitute, total, total_into
 from gibbsdsl.ir.evaluate import Scope
 from gibbsdsl.ir.nodes import Data, Input, Node, Tensor, Where, data, placeholder, walk
@@ -101,8 +99,7 @@ class LocalGraph:
 
     @cached_property
     def tabulation(self) -> Tabulation | None:
-        found = tabulate(self.common_density)
-        return None if found is None or found.classes.reads(self.common) else found
+        return tabulate(self.common_density, self.common)
 
     @cached_property
     def natural(self) -> dict[Statistic, Tensor]:
@@ -272,12 +269,11 @@ class LocalConditional:
         graph, table = self._graph, self._graph.tabulation
         if table is None:
             return None
-        columns = [table.at(dict(zip(graph.common, value, strict=True))) for value in values]
-        spread = np.max(
-            [bounds(apply("sub", a, b))[1] for a, b in permutations(columns, 2)], initial=0
+        chances = table.chances([dict(zip(graph.common, value, strict=True)) for value in values])
+        return Classes(
+            self._scope.tensor(Tensor(table.classes, self.shape)),
+            [self._scope.tensor(Tensor(column, (table.count,))) for column in chances],
         )
-        logits = [self._scope.tensor(Tensor(column, (table.count,))) for column in columns]
-        return Classes(self._scope.tensor(Tensor(table.classes, self.shape)), logits, float(spread))
 
     def at_sites(self, tensor: Tensor, key: Array | None = None) -> Array:
         return self._evaluate(self._graph.at_sites(tensor), {} if key is None else {KEY: key})

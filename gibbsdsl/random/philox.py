@@ -2,7 +2,7 @@
 
 import jax
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 _MULTIPLIER = 0xD256D193
 _KEY_STEP = 0x9E3779B9
@@ -19,11 +19,3 @@ def philox(key: Array, first: Array, second: Array) -> tuple[Array, Array]:
             round_key = key + np.uint64(turn * _KEY_STEP % 2**32)
             first, second = (product >> np.uint64(32)) ^ round_key ^ second, product
         return first.astype(np.uint32), second.astype(np.uint32)
-
-
-@jax.jit
-def packed(first: Array, second: Array) -> Array:
-    """Both words along a last axis. A plain stack would make XLA work each hash out twice."""
-    with jax.enable_x64(True):
-        both = (first.astype(np.uint64) << np.uint64(32)) | second.astype(np.uint64)
-        return lax.bitcast_convert_type(lax.optimization_barrier(both), np.uint32)

@@ -16,9 +16,9 @@ from jax import Array, lax
 from jax.scipy.special import ndtr
 
 from gibbsdsl.ir.special import polynomial
-from gibbsdsl.random.philox import packed, philox
+from gibbsdsl.random.philox import philox
+from gibbsdsl.random.words import WHOLE, draw_by_class
 
-COMMON = 1e-6
 _BRANCHES = 64
 _SINE = [(-1) ** k * (math.pi / 2) ** (2 * k + 1) / math.factorial(2 * k + 1) for k in range(11)]
 
@@ -162,36 +162,18 @@ class Source:
             return (uniform * (1 + odds) < 1).astype(np.int32)
         return invert(relative_weights(logits), uniform)
 
-    def choose_by_class(self, logits: list[Array], classes: Array, common: bool) -> Array:
-        """`choose`, where each element takes its logits from row `classes` of these tables.
+    def choose_by_class(self, chances: list[Array], classes: Array) -> Array:
+        """An index for each element, whose probabilities are row `classes` of these tables."""
+        return draw_by_class(self._thresholds(chances), classes, self[0]._hash)
 
-        `common` promises that every probability exceeds `COMMON`, so that 32 random bits will do.
+    def _thresholds(self, chances: list[Array]) -> list[Array]:
+        """The running sums of all the tables but the last, as integers out of `WHOLE`.
+
+        They are rounded up or down at random, which keeps even a tiny probability right on average.
         """
-        rows, chance = self._thresholds(logits, classes, common)
-        return count_true([row <= chance for row in rows], classes.shape)
-
-    def _thresholds(
-        self, logits: list[Array], classes: Array, common: bool
-    ) -> tuple[list[Array], Array]:
-        """Each element's running probabilities but the last, and a uniform on the same scale."""
-        sums = list(accumulate(_listed_weights(logits)))
-        thresholds = [partial / sums[-1] for partial in sums[:-1]]
-        if common:
-            thresholds = [(threshold * 2.0**32).astype(np.uint32) for threshold in thresholds]
-        # Apart from the look-up, which cannot be vectorised, each of these can be.
-        chance = self._words(classes.shape) if common else self.uniform(classes.shape)
-        thresholds, classes, chance = lax.optimization_barrier((thresholds, classes, chance))
-        rows = [
-            t.at[classes].get(mode="promise_in_bounds", wrap_negative_indices=False)
-            for t in thresholds
-        ]
-        return rows, chance
-
-    def _words(self, shape: Sequence[int]) -> Array:
-        """32 random bits for each element, from half as many hashes."""
-        count = math.prod(shape)
-        high, low = self._hash(lax.iota(np.uint32, -(-count // 2)))
-        return packed(high, low).ravel()[:count].reshape(shape)
+        sums, dither = list(accumulate(chances)), self[1].uniform()
+        scaled = [jnp.where(own < sums[-1], own, 1) * float(WHOLE) for own in sums[:-1]]
+        return [(jnp.floor(own) + (dither < own % 1)).astype(np.uint32) for own in scaled]
 
 
 def stride_chance(step: Array, scale: Array, most: int) -> Array:

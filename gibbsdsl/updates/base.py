@@ -23,10 +23,8 @@ Values = tuple[Array, ...]
 
 class Classes(NamedTuple):
     of_sites: Array
-    logits: list[Array]
-    """For each value, its log-density in each class."""
-    spread: float
-    """The most by which the log-densities of two values can differ, or NaN."""
+    chances: list[Array]
+    """For each value, its probability in each class."""
 
 
 class Conditional(Protocol):
@@ -47,7 +45,7 @@ class Conditional(Protocol):
         """The same with every site at one value. Where forbidden it is -inf or NaN."""
 
     def classes(self, values: Sequence[Sequence[np.ndarray]]) -> Classes | None:
-        """The same for each of `values` by class of site, if many sites share few conditionals."""
+        """The law over `values` by class of site, if many sites share few conditionals."""
 
     def natural_parameters(
         self, whole: Space | None = None, given: Values = ()
@@ -95,6 +93,8 @@ class Update:
     exact = False
     """Whether it is a draw from the conditional itself."""
     rejects = False
+    couples = False
+    """Whether it draws only by the methods of a source that can couple two chains."""
     view: Literal["density", "logits", "natural"] | None = "density"
     """What it asks its conditional for, so that the parts which stay the same can be prepared."""
 

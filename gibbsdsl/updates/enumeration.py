@@ -11,10 +11,10 @@ from jax import lax
 
 from gibbsdsl.analysis.block import Block
 from gibbsdsl.families.spaces import Finite
-from gibbsdsl.random.source import COMMON, Source
+from gibbsdsl.random.source import Source
 from gibbsdsl.updates.base import Clock, Conditional, Move, Update
 
-_MOST_UNROLLED = 4
+_MOST_UNROLLED, _MOST_TABULATED = 4, 16
 _BATCH_SIZE = 2**16
 
 
@@ -52,6 +52,11 @@ class Enumeration(Update):
     def step(self, conditional: Conditional, source: Source, tuning: Any, clock: Clock) -> Move:
         block = conditional.block
         count = round(math.exp(log_states(block)))
+        listed = np.arange(count if count <= _MOST_TABULATED else 0, dtype=np.int32)
+        values = [site_value(block, np.array(state)) for state in listed]
+        if values and (classes := conditional.classes(values)):
+            drawn = source.choose_by_class(classes.chances, classes.of_sites)
+            return Move(site_value(block, drawn))
         if count > _MOST_UNROLLED:
             batch = min(count, max(_BATCH_SIZE // conditional.width, 1))
             # Equal batches compile once; the states past the end repeat the last.
@@ -62,12 +67,4 @@ class Enumeration(Update):
                 batch_size=batch if batch > 1 else None,
             )
             return Move(site_value(block, source.choose(logits[:count])))
-        values = [site_value(block, np.array(state, np.int32)) for state in range(count)]
-        if (classes := conditional.classes(values)) is None:
-            return Move(
-                site_value(block, source.choose(list(map(conditional.log_density_at, values))))
-            )
-        common = classes.spread + math.log(count) < -math.log(COMMON)
-        return Move(
-            site_value(block, source.choose_by_class(classes.logits, classes.of_sites, common))
-        )
+        return Move(site_value(block, source.choose(list(map(conditional.log_density_at, values)))))

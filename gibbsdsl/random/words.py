@@ -1,0 +1,58 @@
+"""Draws against integer thresholds, eight to each hash.
+
+A hash gives two words, h and l, and site k of eight takes a_k h + b_k l modulo 2^32. Each of those
+is exactly uniform, and together they are a random point of a lattice of 2^64 points in the
+8-dimensional cube. The outcomes of eight draws are a box in that cube. For multipliers that pass
+the spectral test, as these do, a box's share of the points is its volume to within about 2^-33
+(Niederreiter 1992, chapter 5).
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+WHOLE = np.uint32(2**31)
+"""Stands for a probability of one."""
+MULTIPLIERS = np.array(
+    [
+        [1, 0, 0xBBEA5339, 0x8B462AB1, 0xB92A8D72, 0xB4BCFAE9, 0xD9C743C1, 0xDFFB9C29],
+        [0, 1, 0x0249EFC9, 0x61DD2212, 0xE59F2051, 0x0767D7D3, 0xF624D61C, 0xBEC5CC45],
+    ],
+    np.uint32,
+)
+_SITES = MULTIPLIERS.shape[1]
+Hash = Callable[[Array], tuple[Array, Array]]
+
+
+def _point(high: Array, low: Array, multipliers: np.ndarray) -> Array:
+    return (high * multipliers[0] + low * multipliers[1]) >> 1
+
+
+def words(hashed: Hash, shape: Sequence[int]) -> Array:
+    """Integers below `WHOLE`."""
+    count = math.prod(shape)
+    high, low = hashed(lax.iota(np.uint32, -(-count // _SITES)))
+    with jax.enable_x64(True):
+        # As one array, or XLA would work each hash out twice.
+        both = lax.optimization_barrier(high.astype(np.uint64) << 32 | low.astype(np.uint64))
+        high, low = (both >> 32).astype(np.uint32), both.astype(np.uint32)
+    return _point(high, low, MULTIPLIERS[..., None]).ravel()[:count].reshape(shape)
+
+
+def look_up(table: Array, rows: Array) -> Array:
+    return table.at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def draw_by_class(thresholds: list[Array], classes: Array, hashed: Hash) -> Array:
+    """For each element, how many of its class's `thresholds` a random word reaches."""
+    # Apart from the look-up, the classes are worked out in vectors.
+    thresholds, classes = lax.optimization_barrier((thresholds, classes))
+    chance = words(hashed, classes.shape)
+    passed = ((look_up(table, classes) <= chance).astype(np.int32) for table in thresholds)
+    return sum(passed, jnp.zeros(classes.shape, np.int32))
