@@ -19,7 +19,7 @@ from gibbsdsl.engine.chains import Group
 from gibbsdsl.errors import ModelError
 from gibbsdsl.families.spaces import Space
 from gibbsdsl.sweep.kernel import Kernel, State
-from gibbsdsl.tracing.graph import Graph
+from gibbsdsl.tracing.graph import Graph, Latent
 
 GROUP = "sampler_state"
 FORMAT = 1
@@ -117,7 +117,7 @@ class Continuation:
         """Each chain's stored values."""
         found = {}
         for latent in graph.latents:
-            array = self.saved.get(f"value {latent.name}")
+            array = self.saved.get(f"value {latent.name}", self._pooled(graph, latent))
             if (
                 array is None
                 or array.shape[1:] != latent.leaf.shape
@@ -131,6 +131,14 @@ class Continuation:
         return [
             {name: array[chain] for name, array in found.items()} for chain in range(self.chains)
         ]
+
+    def _pooled(self, graph: Graph, pool: Latent) -> xr.DataArray | None:
+        """The value of a pool whose members were saved one by one."""
+        names = sorted((n for n in graph.slots if graph.by_name[n] is pool), key=graph.slots.__getitem__)
+        members = [self.saved.get(f"value {name}") for name in names]
+        if not members or any(member is None for member in members):
+            return None
+        return xr.DataArray(np.stack(members, 1), attrs=self.saved[f"value {names[0]}"].attrs)
 
     def fits(self, kernel: Kernel, example: State) -> bool:
         """Whether the saved tuning is that of this plan and scan."""

@@ -97,6 +97,11 @@ class Fleet:
                 for array, block in zip(arrays, blocks, strict=True):
                     array[chains, draws] = block
 
+    def warm_up(self, sweeps: int) -> None:
+        """Tune the chains apart from their schedule."""
+        leg = Leg(*map(np.int32, (0, sweeps, 1, 0, 0, sweeps)))
+        self._work(range(len(self._groups)), [(0, leg)], [])
+
     def _work(self, share: range, legs: Legs, arrays: list[np.ndarray]) -> None:
         with jax.enable_x64(self._x64):
             for position, (drawn, leg) in product(share, legs):

@@ -25,6 +25,7 @@ from gibbsdsl.engine.recording import Recorder
 from gibbsdsl.engine.starting import Starter
 from gibbsdsl.errors import ModelError
 from gibbsdsl.random.source import seed_words
+from gibbsdsl.version import VERSION
 
 _DIGESTS = ("data", "model", "plan", "scan", "`init`", "`keep`", "`summarize`")
 """The parts of a call that a message cannot usefully quote."""
@@ -70,6 +71,7 @@ class Job:
             for step in kernel.plan.steps
         ]
         return {
+            "version": VERSION,
             "dtype": str(jnp.result_type(float)),
             "data": fingerprints.of_data(kernel.graph),
             "model": fingerprints.of_model(self.selection.graph),
@@ -117,6 +119,8 @@ class Job:
     def _resume(self, checkpoint: Checkpoint) -> Progress:
         progress, draws = checkpoint.progress, self.options.draws
         free = ["target_ess", "max_draws"]
+        if checkpoint.call.get("version") != VERSION:
+            free += ["version", "plan", "`init`"]  # Another release may plan the same call otherwise.
         if draws > checkpoint.call["draws"] and not (progress.doublings or checkpoint.segment):
             free.append("draws")  # More draws change none of those before.
             progress = replace(progress, schedule=replace(progress.schedule, draws=draws))
@@ -129,13 +133,16 @@ class Job:
                 f"init=gd.open_store({folder!r}) with the new folder."
             )
         saved = Continuation(checkpoint.state)
+        tuned = saved.fits(self.kernel, self._example.state)
 
         def restored(group: Group) -> Group:
             moments = jax.tree.map(lambda a: a[np.asarray(group.chains)], checkpoint.segment)
-            return saved.restored(self.kernel, group)._replace(moments=moments)
+            return (saved.restored(self.kernel, group) if tuned else group)._replace(moments=moments)
 
         self.fleet.start(saved.values(self.kernel.graph))
         self.fleet.change(restored)
+        if not tuned:
+            self.fleet.warm_up(self.options.warmup)
         return progress
 
 

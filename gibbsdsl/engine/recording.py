@@ -19,6 +19,7 @@ from gibbsdsl.ir.nodes import Tensor
 from gibbsdsl.ir.stacking import stack_alike
 from gibbsdsl.sweep.kernel import Kernel, State
 from gibbsdsl.tracing.graph import Graph
+from gibbsdsl.updates.nuts import NoUTurn
 
 LONGEST_SEGMENT = 2**14
 """Moments pass to the host, in float64, after this many draws at most."""
@@ -145,9 +146,11 @@ class Recorder:
             if step.kernel.rejects:
                 name = "acceptance_rate_" + "_".join(step.variables)
                 self._rates[f"{name}_{position}" if name in self._rates else name] = position
+        self._nuts = [i for i, s in enumerate(kernel.plan.steps) if isinstance(s.kernel, NoUTurn)]
 
     def bytes_per_draw(self) -> dict[str, int]:
-        return self.selection.bytes_per_draw() | dict.fromkeys(["lp", *self._rates], 8)
+        statistics = dict.fromkeys(["lp", *self._rates], 8) | {"diverging": bool(self._nuts)}
+        return self.selection.bytes_per_draw() | statistics
 
     def by_name(self, values: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         """Recorded values, with axes for chains and draws, taken out of their stacks."""
@@ -176,5 +179,8 @@ class Recorder:
         statistics = {"lp": scope(self._log_density).reshape(())}
         for name, position in self._rates.items():
             statistics[name] = state.counts[position][0] / state.counts[position][1]
+        if self._nuts:
+            flags = [NoUTurn.diverged(own).any() for i in self._nuts for own in state.tuning[i]]
+            statistics["diverging"] = jnp.stack(flags).any()
         moments = {n: own.with_draw(scope.tensor(tensors[n]), count) for n, own in moments.items()}
         return moments, Record(values, statistics)

@@ -12,6 +12,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import xarray as xr
 from filelock import FileLock, Timeout
 
@@ -80,13 +81,12 @@ class Store:
     ) -> None:
         """`frame` is the result without draws, and `state` its `sampler_state` at a sweep."""
         self.folder, self._fleet, self._call, self._state = folder, fleet, call, state
-        self._names = {g: list(map(str, frame[g].data_vars)) for g in frame.children}
         row = fleet.chains * sum(fleet.advance.recorder.bytes_per_draw().values())
         self._window = max(min(_WINDOW_BYTES // row, max(call["draws"], 2**10), 2**15), 1)
         self._record = blank_record(fleet, self._window)
         self._arrays: list[dict[str, Any]] = []
         self._written, self._due = 0, 0.0
-        self._write(lambda: None if (folder / checkpoints.FILE).exists() else self._create(frame))
+        self._names = self._write(lambda: self._open(frame))
 
     def _write[T](self, action: Callable[[], T]) -> T:
         try:
@@ -98,10 +98,14 @@ class Store:
             )
             raise
 
-    def _create(self, frame: xr.DataTree) -> None:
+    def _open(self, frame: xr.DataTree) -> dict[str, list[str]]:
+        """Each group's variables. A store keeps its own, though a later release has other rates."""
+        if (self.folder / checkpoints.FILE).exists():
+            return Checkpoint.read(self.folder).names
         arrays.write_root(self.folder, dict(frame.attrs))
         for group in frame.children:
             arrays.write_group(self.folder, group, frame[group].to_dataset(), self._window)
+        return {group: list(map(str, frame[group].data_vars)) for group in frame.children}
 
     def has_room(self, draws: int) -> bool:
         return True
@@ -155,8 +159,9 @@ class Store:
             new = named(self._fleet, self._record, slice(first, first + drawn - self._written))
             for targets, blocks in zip(self._arrays, new, strict=True):
                 for name, array in targets.items():
-                    if blocks[name].size:
-                        array[:, self._written : drawn] = blocks[name]
+                    if array.size:
+                        absent = np.nan if array.dtype.kind == "f" else 0
+                        array[:, self._written : drawn] = blocks.get(name, absent)
 
         if drawn > self._written:
             self._write(write)

@@ -15,6 +15,7 @@ from gibbsdsl.ir.evaluate import Scope
 from gibbsdsl.ir.nodes import data
 from gibbsdsl.lowering.program import StepProgram, Stored, make_layouts
 from gibbsdsl.planning.plan import Plan, Step
+from gibbsdsl.planning.relief import relievers, unless_relieved
 from gibbsdsl.planning.tempering import Ladder
 from gibbsdsl.random.source import Source
 from gibbsdsl.sweep.scans import PermutedScan, RandomScan, Scan, SystematicScan
@@ -64,6 +65,7 @@ class Kernel:
 
         self.programs = [program(step) for step in plan.steps]
         self._redraws = {i: program(s.then) for i, s in enumerate(plan.steps) if s.then}
+        self._relievers = relievers(plan.steps)
         self._runs = [(i, run) for i, p in enumerate(self.programs) for run in range(len(p.runs))]
         counts = np.array([self.programs[i].colours(run) for i, run in self._runs])
         self._ends = data(np.cumsum(counts), np.int32)
@@ -109,6 +111,14 @@ class Kernel:
         self, step: int, run: int | None, state: State, colour: Array, source: Source, clock: Clock
     ) -> State:
         """Update one colour of a run, or with no run, all the colours of the step."""
+        move = partial(self._move, step, run, colour, source, clock)
+        if step in self._relievers:
+            return unless_relieved(state.tuning[self._relievers[step]], clock, move, state)
+        return move(state)
+
+    def _move(
+        self, step: int, run: int | None, colour: Array, source: Source, clock: Clock, state: State
+    ) -> State:
         program = self.programs[step]
         scope, progress = program.begin(state.stored, state.tuning[step], state.counts[step])
         if run is None:

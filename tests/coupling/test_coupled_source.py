@@ -31,23 +31,19 @@ CHOICES = {
     "array": lambda source, logits: source.choose(by_site(logits)),
     "list": lambda source, logits: source.choose(list(by_site(logits))),
     "classes": lambda source, logits: source.choose_by_class(
-        list(logits[:, None]), jnp.zeros(COUNT, np.int32), False
-    ),
-    "words": lambda source, logits: source.choose_by_class(
-        list(logits[:, None]), jnp.zeros(COUNT, np.int32), True
+        list(jnp.exp(logits)[:, None]), jnp.zeros(COUNT, np.int32)
     ),
 }
 
 
 @pytest.mark.parametrize("form", CHOICES)
 def test_choices_are_coupled_maximally(form):
-    least = 0.01 * (form == "words")
-    laws = np.array([[0.5 - least, 0.2, least, 0.3], [0.1, 0.2, 0.4, 0.3]])
+    laws = np.array([[0.5, 0.2, 0.0, 0.3], [0.1, 0.2, 0.4, 0.3]])
     with np.errstate(divide="ignore"):
         found = both(CHOICES[form], np.log(laws))
     for draws, law in zip(found, laws, strict=True):
         assert_mean(draws[..., None] == np.arange(4), law)
-    assert (found[0] == 2).any() == bool(least)
+    assert not (found[0] == 2).any()
     assert_mean(found[0] == found[1], laws.min(0).sum())
 
 

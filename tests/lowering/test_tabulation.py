@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import gibbsdsl as gd
+from gibbsdsl.random.source import probabilities
 from gibbsdsl.sweep.kernel import Kernel
 from tests.harness import build
 
@@ -37,7 +38,7 @@ def test_tables_match_the_sites(terms, tabulated):
             )
             classes = conditional.classes(values)
             assert (classes is not None) == tabulated
-            for value, column in zip(values, classes.logits if classes else (), strict=False):
-                np.testing.assert_allclose(
-                    column[classes.of_sites], conditional.log_density_at(value), atol=1e-12
-                )
+            if classes:
+                logits = jnp.stack(list(map(conditional.log_density_at, values)))
+                found = jnp.stack(classes.chances)[:, classes.of_sites]
+                np.testing.assert_allclose(found, probabilities(logits), atol=1e-12)

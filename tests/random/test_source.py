@@ -62,13 +62,13 @@ def test_truncated_normal(ends):
     )
 
 
-@pytest.mark.parametrize("form", ["list", "array", "by class", "by class from 32 bits"])
+@pytest.mark.parametrize("form", ["list", "array", "by class"])
 def test_choose(form):
     odds = np.array([0.2, 0.0, 0.5, 0.3])
     logits = [jnp.full(SHAPE, jnp.log(p) if p else jnp.nan) + 500 for p in odds]
-    if form.startswith("by class"):
-        tables = [jnp.array([0.0, logit[0, 0]]) for logit in logits]
-        drawn = SOURCE.choose_by_class(tables, jnp.ones(SHAPE, np.uint8), "32" in form)
+    if form == "by class":
+        tables = [jnp.array([0.25, p]) for p in odds]
+        drawn = SOURCE.choose_by_class(tables, jnp.ones(SHAPE, np.uint8))
     else:
         drawn = SOURCE.choose(logits if form == "list" else jnp.stack(logits))
     assert not (drawn == 1).any()
