@@ -8,7 +8,7 @@ import pytest
 from scipy import sparse
 
 import gibbsdsl as gd
-from gibbsdsl.finite import reduction, systems
+from gibbsdsl.finite import reduction, solvers
 from tests.finite import shapes
 
 
@@ -63,7 +63,7 @@ def test_sparse_solvers_agree_with_dense_elimination(make, thin, monkeypatch):
     truth = numbers()
     monkeypatch.undo()
     monkeypatch.setattr(reduction, "CORE", 0)
-    monkeypatch.setattr(systems, "_THIN", thin)
+    monkeypatch.setattr(solvers, "_THIN", thin)
     close(numbers(), truth, 1e-8)
 
 
@@ -100,7 +100,9 @@ def test_gaps_of_large_chains_are_those_of_their_matrices():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("make", ["torus(10**6)", "torus(1000, 1000)", "expander(10**6)"])
+@pytest.mark.parametrize(
+    "make", ["torus(10**6)", "torus(1000, 1000)", "expander(10**6)", "expander(10**6, 4, 1e-17)"]
+)
 def test_a_million_states_take_under_two_gigabytes(make):
     script = (
         f"import resource; from tests.finite.shapes import *; chain, law = {make}; "
