@@ -9,7 +9,7 @@ from scipy import sparse
 
 from gibbsdsl.errors import ModelError
 from gibbsdsl.finite import laws, mixing, spectrum
-from gibbsdsl.finite.states import whole_number
+from gibbsdsl.finite.arguments import between, whole_number
 from gibbsdsl.finite.structure import Structure
 from gibbsdsl.finite.transitions import DENSE_STATES, Floats, Matrix, dense, require_room, tidy
 from gibbsdsl.finite.walks import Stepper
@@ -86,9 +86,7 @@ class Behaviour(Structure):
 
     def mixing_time(self, epsilon: float = 0.25, start: Any = None) -> int:
         """The first step at which `distance` is at most `epsilon`."""
-        if not 0 < epsilon < 1:
-            raise ModelError(f"`epsilon` must lie between 0 and 1, but is {epsilon!r}.")
-        target = self.stationary()
+        epsilon, target = between(epsilon, "epsilon"), self.stationary()
         if not self.is_aperiodic:
             raise ModelError(
                 f"A chain with period {self.period} never settles, so it has no mixing time. "

@@ -9,6 +9,7 @@ import numpy as np
 
 from gibbsdsl.errors import ModelError
 from gibbsdsl.finite import inputs, views
+from gibbsdsl.finite.arguments import between
 from gibbsdsl.finite.behaviour import Behaviour
 from gibbsdsl.finite.states import States
 from gibbsdsl.finite.transitions import (
@@ -102,8 +103,7 @@ class MarkovChain(Behaviour):
         `pseudocount` is added to the count of every pair. Without it, a state that was never seen
         to be left is absorbing.
         """
-        if not 0 <= pseudocount < math.inf:
-            raise ModelError(f"`pseudocount` must be 0 or more, but is {pseudocount!r}.")
+        pseudocount = between(pseudocount, "pseudocount", math.inf, ends=(0,))
         counts, labels = inputs.counts(sequences, states)
         chain = cls._walk(counts, labels)
         if not pseudocount:
@@ -129,8 +129,7 @@ class MarkovChain(Behaviour):
 
     def lazy(self, stay: float = 0.5) -> "MarkovChain":
         """The chain that first stays put with probability `stay`: aperiodic, with the same laws."""
-        if not 0 <= stay < 1:
-            raise ModelError(f"`stay` must be at least 0 and under 1, but is {stay!r}.")
+        stay = between(stay, "stay", ends=(0,))
         mixed = self.transitions.mixed(np.full(len(self), 1.0 - stay), stay=stay)
         return self._made(mixed, self._states, self._dead_ends)
 
@@ -139,9 +138,7 @@ class MarkovChain(Behaviour):
 
         Jumps land evenly, or by the weights `to`. A graph's nodes with no way out always jump.
         """
-        if not 0 <= damping <= 1:
-            raise ModelError(f"`damping` must lie between 0 and 1, but is {damping!r}.")
-        keep = np.full(len(self), float(damping))
+        keep = np.full(len(self), between(damping, "damping", ends=(0, 1)))
         if self._dead_ends is not None:
             keep[self._dead_ends] = 0
         law = self._states.law(np.ones(len(self)) if to is None else to, "to", weights=True)

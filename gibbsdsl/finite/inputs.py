@@ -23,10 +23,10 @@ from gibbsdsl.finite.transitions import (
 
 def square(given: Any, labels: Any, what: str) -> tuple[Matrix, States]:
     """A copy of a square matrix of non-negative numbers, and its states."""
-    if isinstance(given, pd.DataFrame) and set(given.index) == set(given.columns):
-        labels = plain(given.index if labels is None else labels)
-        order = labels if set(labels) == set(given.index) else given.index
-        given = given.loc[order, order]
+    if isinstance(given, pd.DataFrame) and (table := _by_label(given)) is not None:
+        labels = plain(table.index if labels is None else labels)
+        order = labels if set(labels) == set(table.index) else table.index
+        given = table.loc[order, order]
     try:
         matrix = tidy(given) if sparse.issparse(given) else np.array(given, float)
     except (TypeError, ValueError) as error:
@@ -75,13 +75,10 @@ def adjacency(
 ) -> tuple[Matrix, States]:
     """The weights of the edges of any kind of graph."""
     if hasattr(graph, "is_directed"):  # networkx
+        pairs = graph.edges() if weight is None else graph.edges(data=weight, default=1)
         labels = list(graph.nodes) if labels is None else labels
-        if weight is None:
-            graph, was_directed = list(graph.edges()), graph.is_directed()
-        else:
-            graph, was_directed = list(graph.edges(data=weight, default=1)), graph.is_directed()
-        return edges(graph, labels, was_directed and directed is not False)
-    if isinstance(graph, Mapping):
+        matrix, states = edges(list(pairs), labels, graph.is_directed())
+    elif isinstance(graph, Mapping):
         listed = [
             (source, target, targets[target] if isinstance(targets, Mapping) else 1)
             for source, targets in graph.items()
@@ -133,6 +130,8 @@ def counts(sequences: Any, labels: Any) -> tuple[Matrix, States]:
     labels = None if labels is None else plain(labels)
     if isinstance(sequences, pd.DataFrame):
         sequences = sequences.to_numpy()
+    if getattr(sequences, "shape", ())[1:] == (1,):
+        sequences = sequences[:, 0]
     if not isinstance(sequences, Iterable):
         raise ModelError(f"Expected a sequence of states, or several, but got {sequences!r}.")
     runs = _run(sequences)
@@ -187,10 +186,28 @@ def _run(sequence: Any) -> Any:
     return np.asarray(sequence) if hasattr(sequence, "shape") else list(sequence)
 
 
+def _by_label(frame: pd.DataFrame) -> pd.DataFrame | None:
+    """A table whose rows and columns both name states, with every state on both sides.
+
+    A cross-tabulation lacks some, and the header of a file has their names as text.
+    """
+    if set(frame.index) == set(frame.columns):
+        return frame
+    rows, columns = {str(label): label for label in frame.index}, set(map(str, frame.columns))
+    unnamed = any(
+        axis.name is None and axis.equals(pd.RangeIndex(len(axis))) for axis in frame.axes
+    )
+    if rows.keys() != columns and (unnamed or columns.isdisjoint(rows)):
+        return None
+    frame = frame.rename(columns=lambda label: rows.get(str(label), label))
+    states = frame.index.union(frame.columns, sort=False)
+    return frame.reindex(index=states, columns=states, fill_value=0)
+
+
 def _is_matrix(graph: Any) -> bool:
     """Tuples are edges. Otherwise, what is square and numeric is a matrix."""
     if isinstance(graph, pd.DataFrame):
-        return set(graph.index) == set(graph.columns)
+        return _by_label(graph) is not None
     if isinstance(graph, list | tuple):
         return all(
             isinstance(row, list | np.ndarray) and len(row) == len(graph) for row in graph

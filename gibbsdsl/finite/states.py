@@ -16,16 +16,9 @@ def plain(labels: Any) -> list[Any]:
     values = labels.tolist() if hasattr(labels, "tolist") else labels
     if isinstance(values, int):
         return list(range(values))
+    if not isinstance(values, Iterable):
+        raise ModelError(f"Expected a list of states, or their count, but got {labels!r}.")
     return [tuple(label) if isinstance(label, list) else label for label in values]
-
-
-def whole_number(value: Any, name: str, least: int = 0) -> int:
-    try:
-        if value == int(value) >= least:
-            return int(value)
-    except (TypeError, ValueError, OverflowError):
-        pass
-    raise ModelError(f"`{name}` must be a whole number, at least {least}, but is {value!r}.")
 
 
 class States:
@@ -64,7 +57,7 @@ class States:
         if getattr(label, "ndim", None) == 0:
             label = label.item()
         if self.numbered and isinstance(label, int):
-            return label if 0 <= label < self.size else None
+            return int(label) if 0 <= label < self.size else None
         try:
             return self._positions.get(label)
         except TypeError:
@@ -79,9 +72,12 @@ class States:
         return found
 
     def positions(self, chosen: Any) -> Integers:
-        """Where one state is, or each of several."""
-        several = self._several(chosen)
-        found = np.array([self.position(x) for x in (plain(chosen) if several else [chosen])])
+        """Where one state is, or each of several, or those that a mask over all of them picks."""
+        listed = plain(chosen) if self._several(chosen) else [chosen]
+        if len(listed) == self.size and _flags(listed) and not _flags(self.labels):
+            found = np.flatnonzero(listed)
+        else:
+            found = np.array([self.position(label) for label in listed])
         if not found.size:
             raise ModelError("Name at least one state.")
         return found
@@ -127,6 +123,10 @@ class States:
     def _several(self, given: Any) -> bool:
         collection = isinstance(given, Iterable | Mapping) and not isinstance(given, str)
         return collection and getattr(given, "ndim", 1) > 0 and self.find(given) is None
+
+
+def _flags(labels: list[Any]) -> bool:
+    return all(isinstance(label, bool | np.bool_) for label in labels)
 
 
 def _listed(label: Any, labels: list[Any]) -> bool:

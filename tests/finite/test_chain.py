@@ -208,3 +208,32 @@ def test_views():
     assert "$\n↻0.038" in [text.get_text() for text in chain.plot().texts]
     assert chain.plot_convergence().lines[0].get_ydata()[-1] <= 0.01
     matplotlib.pyplot.close("all")
+
+
+def test_tables_are_matched_by_label():
+    counts = pd.crosstab(pd.Series(list("aaab")), pd.Series(list("bccc")))
+    chain = Chain.from_graph(counts)
+    assert chain.states == ["a", "b", "c"]
+    close(chain.to_dense(), [[0, 1 / 3, 2 / 3], [0, 0, 1], [0, 0, 1]])
+    with pytest.raises(gd.ModelError, match="'c' sums to 0"):
+        Chain(counts.div(counts.sum(axis=1), axis=0))
+    saved = pd.read_csv(io.StringIO(",2,1\n1,0.1,0.9\n2,0.7,0.3"), index_col=0)
+    close(Chain(saved).stationary(), [0.75, 0.25])
+    close(Chain.fit(pd.DataFrame({"weather": list("abba")})).to_dense(), [[0, 1], [0.5, 0.5]])
+
+
+def test_a_mask_picks_states_by_position():
+    chain = Chain(np.roll(np.eye(3), 1, 1), states=[1, 0, 2])
+    close(chain.hitting_times(np.array(chain.states) == 2), [2, 1, 0])
+
+
+def test_a_two_way_edge_counts_once_without_directions():
+    chain = Chain.from_graph(nx.DiGraph([(0, 1), (1, 0), (0, 2)]), directed=False)
+    close(chain.to_dense()[0], [0, 0.5, 0.5])
+
+
+@pytest.mark.parametrize("method", ["lazy", "teleport", "mixing_time"])
+@pytest.mark.parametrize("value", ["a", None, 1.5, np.nan, [0.1, 0.2]])
+def test_a_bad_share_is_named(method, value):
+    with pytest.raises(gd.ModelError, match="between 0 and 1"):
+        getattr(Chain([[0.5, 0.5], [1, 0]]), method)(value)
