@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import Self
 
 from gibbsdsl.diagnostics.convergence import OVERFLOW
+from gibbsdsl.planning.tempering import Ladder
 from gibbsdsl.reporting import causes
 from gibbsdsl.reporting.findings import ENOUGH_ESS, Finding
 from gibbsdsl.reporting.result import Result, Variable
@@ -150,7 +151,7 @@ class Adviser:
             )
 
     def _explore(self) -> tuple[str, str]:
-        if "tempering" not in self.result.plan.lower():
+        if not any(update.name == Ladder.name for update in self.result.updates):
             advice = "A longer run is unlikely to help, but tempering can cross barriers:"
             return advice, self._call("updates=[gd.Tempering()]")
         warmup = 10 * max(int(self.result.attrs.get("warmup", 0)), 1000)
@@ -178,9 +179,8 @@ class Adviser:
     def _block(self, variables: Sequence[Variable]) -> str | None:
         """An update that can move these as one, unless the plan has done so already."""
         names, size = [v.name for v in variables], sum(v.size for v in variables)
-        steps = [table for table in self.result.plan_tables() if table[0][0] == "variable"]
-        for row in (dict(zip(t[0], cells, strict=True)) for t in steps for cells in t[1:]):
-            if row.get("sites") == "1" and set(names) <= set(row["variable"].split(", ")):
+        for update in self.result.updates:
+            if update.sites == 1 and all(f" {name} " in update.variables for name in names):
                 return None
         if size < 2 or not all(v.space for v in variables):
             return None

@@ -114,7 +114,7 @@ class Report:
     @cached_property
     def _sections(self) -> list[Section]:
         result = self._result
-        plan = result.plan_tables()
+        plan = tables.plan(str(result.attrs.get("plan", "")))
         sections = [Section("Plan", ["These draws do not record their plan."] * (not plan), plan)]
         with _quietly():
             if self._rows:

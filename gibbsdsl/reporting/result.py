@@ -9,7 +9,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
@@ -22,6 +22,16 @@ UNKNOWN = "unknown"
 """The space of every variable of a result that has lost its sampler's state."""
 _LARGEST_LOADED = 2**29
 _DISCRETE = ("Finite", "Integer", "Permutation", "Counts")
+_UPDATE = re.compile(r"^(.*?) of (.*): (\d+) sites", re.MULTILINE)
+
+
+class Update(NamedTuple):
+    """One step of the plan, as the sampler's state records it."""
+
+    name: str
+    variables: str
+    """Their names, each between spaces."""
+    sites: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,7 +103,10 @@ class Result:
         self.superchains = groups_of_chains if whole else None
         self.faults: dict[str, str] | None = json.loads(self.attrs.get("faults", "null"))
         """What `sample` warned of, if the result says."""
-        self.plan = str(self.attrs.get("plan", ""))
+        self.updates = [
+            Update(name, f" {variables} ", int(sites))
+            for name, variables, sites in _UPDATE.findall(state.attrs.get("updates", ""))
+        ]
         moments = [n.removesuffix("_mean") for n in map(str, summary) if n.endswith("_mean")]
         spaces = _spaces(state, [*kept, *moments])
         self.variables = {n: Variable(n, array, None, spaces.get(n)) for n, array in kept.items()}
@@ -103,18 +116,6 @@ class Result:
         self.labelled = [str(name) for name in groups.get("constant_data", xr.Dataset()).coords]
         """Where the labels of `coords` are among the constant data."""
         self.unrecorded = [name for name in spaces if name not in self.variables]
-
-    def plan_tables(self) -> list[list[list[str]]]:
-        """The rows of the printed plan's tables, cut where their headers' columns begin."""
-        tables = []
-        for block in self.plan.split("\n\n")[1:]:
-            lines = block.splitlines()
-            starts = [match.start() for match in re.finditer(r"(?:^|(?<=  ))\S", lines[0])]
-            ends = [*starts[1:], None]
-            tables.append(
-                [[line[a:b].strip() for a, b in zip(starts, ends, strict=True)] for line in lines]
-            )
-        return tables
 
 
 def open_draws(source: Any) -> xr.DataTree:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -52,6 +53,16 @@ def summary(table: pd.DataFrame) -> Table:
         for label, row in table.iterrows()
         for scale in [_scale(row)]
     ]
+
+
+def plan(text: str) -> list[Table]:
+    """The printed plan, cut where its headers' columns begin, so that a page can wrap its cells."""
+    tables = []
+    for lines in filter(None, map(str.splitlines, text.split("\n\n")[1:])):
+        starts = [match.start() for match in re.finditer(r"(?:^|(?<=  ))\S", lines[0])]
+        cells = list(map(slice, starts, [*starts[1:], None]))
+        tables.append([[line[cell].strip() for cell in cells] for line in lines])
+    return tables
 
 
 def acceptance(result: Result) -> Table:
