@@ -21,6 +21,7 @@ from gibbsdsl.checking.stand_ins import has_stand_in
 from gibbsdsl.checking.targets import STARTS, Target
 from gibbsdsl.engine.inits import Given, read_init
 from gibbsdsl.errors import ModelError
+from gibbsdsl.finite.arguments import between
 from gibbsdsl.model.model import Model
 from gibbsdsl.planning.plan import Plan, Step
 from gibbsdsl.planning.planner import make_plan
@@ -65,8 +66,7 @@ def check(
     ['x_given_rest']
     """
     seed = secrets.randbits(63) if seed is None else whole_number("seed", seed, 0)
-    if not (isinstance(false_alarm, int | float) and 0 < false_alarm < 1):
-        raise ModelError(f"`false_alarm` must lie between 0 and 1, but is {false_alarm!r}.")
+    false_alarm = between(false_alarm, "false_alarm")
     scan, random = as_scan(scan), np.random.default_rng(seed)
     with jax.enable_x64(True):
         graph, verdicts = _traced(model, data, fix, coords)

@@ -6,7 +6,6 @@ import math
 import secrets
 import warnings
 from collections.abc import Mapping, Sequence
-from numbers import Real
 from typing import Any
 
 import jax
@@ -23,6 +22,7 @@ from gibbsdsl.engine.inits import read_init
 from gibbsdsl.engine.programs import find_device
 from gibbsdsl.engine.recording import Selection
 from gibbsdsl.errors import ConvergenceWarning, ModelError
+from gibbsdsl.finite.arguments import between
 from gibbsdsl.model.model import Model
 from gibbsdsl.planning.planner import make_plan
 from gibbsdsl.planning.tempering import Ladder
@@ -76,7 +76,7 @@ def burn_in(
     >>> burn_in(model, seed=1).sweeps
     1
     """
-    tv, seed, limits = _fraction("tv", tv), _seed(seed), _limits(lag, max_sweeps, warmup)
+    tv, seed, limits = between(tv, "tv"), _seed(seed), _limits(lag, max_sweeps, warmup)
     if pairs is not None and _count("pairs", pairs, 2, _MOST_PAIRS) < fewest_pairs(tv):
         raise ModelError(
             f"{pairs} pairs cannot show a distance as small as tv={tv:g}. Use at least "
@@ -133,7 +133,7 @@ def unbiased(
     >>> round(float(unbiased(model, seed=1)["coin"].mean), 1)
     0.3
     """
-    pairs, level = _count("pairs", pairs, 2, _MOST_PAIRS), _fraction("level", level)
+    pairs, level = _count("pairs", pairs, 2, _MOST_PAIRS), between(level, "level")
     seed, limits = _seed(seed), _limits(lag, max_sweeps, warmup)
     with jax.enable_x64(True):
         kernel = _coupled_kernel(model, data, updates, scan, fix, coords)
@@ -209,9 +209,3 @@ def _count(name: str, value: Any, least: int, most: int) -> int:
     if whole_number(name, value, least) > most:
         raise ModelError(f"`{name}` can be at most {most:,}, but got {value:,}.")
     return int(value)
-
-
-def _fraction(name: str, value: Any) -> float:
-    if not isinstance(value, Real) or not 0 < float(value) < 1:
-        raise ModelError(f"`{name}` must be a number between 0 and 1, but got {value!r}.")
-    return float(value)

@@ -7,7 +7,6 @@ from typing import Any
 
 import jax
 import numpy as np
-from scipy import sparse
 
 from gibbsdsl.api import Updates, whole_number
 from gibbsdsl.engine.programs import find_device
@@ -16,6 +15,7 @@ from gibbsdsl.exact.matrix import crossed, is_listed, positions, sweep_matrix
 from gibbsdsl.exact.source import TooMany, Unlisted
 from gibbsdsl.exact.states import labels, list_states, require_few
 from gibbsdsl.finite.chain import MarkovChain
+from gibbsdsl.finite.transitions import dense
 from gibbsdsl.model.model import Model
 from gibbsdsl.planning.plan import Plan
 from gibbsdsl.planning.planner import make_plan
@@ -84,7 +84,7 @@ def exact_chain(
     values, where = crossed(states.values, position)
     named = {name: value for name, value in values.items() if name in graph.by_name}
     named |= {name + "_" * (name in named): value for name, value in where.items()}
-    chain = ExactChain(matrix.toarray() if sparse.issparse(matrix) else matrix, labels(named))
+    chain = ExactChain(dense(matrix), labels(named))
     copies = len(chain) // len(states.target)
     chain.target = np.repeat(states.target, copies) / copies
     chain.values, chain.plan = values, kernel.plan

@@ -16,7 +16,8 @@ from scipy import sparse
 from gibbsdsl.errors import ModelError
 from gibbsdsl.exact.outcomes import compile_outcomes
 from gibbsdsl.exact.source import Enumerating, TooMany, Unlisted
-from gibbsdsl.exact.tables import Column, Matrix, distinct, mapping, product, stacked
+from gibbsdsl.exact.tables import Column, distinct, mapping, product, stacked
+from gibbsdsl.finite.transitions import Matrix
 from gibbsdsl.planning.plan import Plan, Step
 from gibbsdsl.planning.tempering import Ladder
 from gibbsdsl.sweep.kernel import Kernel

@@ -21,7 +21,9 @@ from scipy import sparse
 
 from gibbsdsl.engine.programs import Program
 from gibbsdsl.exact.source import FORK, TooMany, Unlisted
-from gibbsdsl.exact.tables import Column, Matrix, distinct, mapping, product, stacked
+from gibbsdsl.exact.tables import Column, distinct, mapping, product, stacked
+from gibbsdsl.finite.transitions import Matrix
+from gibbsdsl.tracing.jaxprs import live_equations
 
 MOST_PATHS = 2**23
 _MOST_NUMBERS = 2**27
@@ -46,7 +48,7 @@ Piece = Callable[[list[Column], int], Outcomes]
 def compile_outcomes(jaxpr: Any, device: Any) -> Piece:
     steps: list[tuple[Piece, list[Any], list[Any], set[Any]]] = []
     live = _variables(jaxpr.outvars)
-    for forks, group in groupby(reversed(_needed(jaxpr)), _forks):
+    for forks, group in groupby(reversed(live_equations(jaxpr)[0]), _forks):
         equations = list(group)
         for part in [[one] for one in equations] if forks else [equations[::-1]]:
             made = [var for equation in part for var in equation.outvars]
@@ -57,7 +59,8 @@ def compile_outcomes(jaxpr: Any, device: Any) -> Piece:
                 outside = _variables(read) - set(made)
                 inputs = list(dict.fromkeys(v for v in read if isinstance(v, Var) and v in outside))
                 outputs = [var for var in made if var in live]
-                piece = _Certain(part, inputs, outputs, device)
+                names = jaxpr.debug_info.with_unknown_names()
+                piece = _Certain(Jaxpr([], inputs, outputs, part, debug_info=names), device)
             steps.append((piece, inputs, outputs, live))
             live = (live - set(made)) | _variables(inputs)
 
@@ -82,15 +85,6 @@ def compile_outcomes(jaxpr: Any, device: Any) -> Piece:
 
 def _variables(atoms: Sequence[Any]) -> set[Any]:
     return {atom for atom in atoms if not isinstance(atom, Literal)}
-
-
-def _needed(jaxpr: Any) -> list[Any]:
-    live, found = _variables(jaxpr.outvars), []
-    for equation in reversed(jaxpr.eqns):
-        if not live.isdisjoint(equation.outvars):
-            found.append(equation)
-            live |= _variables(equation.invars)
-    return found[::-1]
 
 
 def _forks(equation: Any) -> bool:
@@ -123,31 +117,22 @@ def _beside(piece: Piece, inputs: list[Column], kept: list[Column], count: int) 
 class _Certain:
     """Equations without a fork, run on batches of one size so that they compile once."""
 
-    def __init__(self, equations: list[Any], inputs: list[Any], outputs: list[Any], device: Any):
-        self._equations, self._inputs, self._outputs = equations, inputs, outputs
-        largest = max(var.aval.size for equation in equations for var in equation.outvars)
+    def __init__(self, jaxpr: Any, device: Any) -> None:
+        self._jaxpr = jaxpr
+        largest = max(var.aval.size for equation in jaxpr.eqns for var in equation.outvars)
         self._width = int(np.clip(_BATCH_NUMBERS // max(largest, 1), 1, 2048))
         self._device, self._programs = device, dict[tuple[int | None, ...], Program]()
 
-    def _evaluate(self, *values: Any) -> list[Any]:
-        known = dict(zip(self._inputs, values, strict=True))
-        for equation in self._equations:
-            operands = [v.val if isinstance(v, Literal) else known[v] for v in equation.invars]
-            primitive = equation.primitive
-            results = primitive.bind(*operands, **primitive.get_bind_params(equation.params))
-            results = results if primitive.multiple_results else [results]
-            known |= zip(equation.outvars, results, strict=True)
-        return [known[var] for var in self._outputs]
-
     def __call__(self, columns: list[Column], count: int) -> Outcomes:
-        if count * sum(var.aval.size for var in self._outputs) > _MOST_NUMBERS:
+        if count * sum(var.aval.size for var in self._jaxpr.outvars) > _MOST_NUMBERS:
             raise TooMany
         axes, batches = tuple(None if c.ids is None else 0 for c in columns), []
         for first in range(0, count, self._width):
             rows = np.minimum(np.arange(first, first + self._width), count - 1)
             values = [c.values[0] if c.ids is None else c.values[c.ids[rows]] for c in columns]
             if axes not in self._programs:
-                batched = jax.vmap(self._evaluate, axes, axis_size=self._width)
+                evaluate = partial(jax.core.eval_jaxpr, self._jaxpr, [])
+                batched = jax.vmap(evaluate, axes, axis_size=self._width)
                 self._programs[axes] = Program(batched, self._device, *values)
             batches.append(jax.device_get(self._programs[axes](*values)))
         outputs = (np.concatenate(parts)[:count] for parts in zip(*batches, strict=True))

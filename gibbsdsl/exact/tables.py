@@ -9,9 +9,10 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-Matrix = Any
-"""A SciPy sparse array, or a NumPy one once it has filled in."""
+from gibbsdsl.finite.transitions import Matrix
+
 _FILLED = 0.1
+"""A product with more than this share of its entries becomes a NumPy array."""
 
 
 class Column(NamedTuple):

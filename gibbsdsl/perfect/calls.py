@@ -76,7 +76,7 @@ def perfect_sample(
     device, count = find_device(device), shape[0] * shape[1]
     with jax.enable_x64(True):
         subject = (
-            _Chain(model, data)
+            _Chain(model, data, fix)
             if isinstance(model, MarkovChain)
             else _Model(trace(model, data, fix, coords), keep, count, device)
         )
@@ -134,9 +134,11 @@ class _Model:
 class _Chain:
     coupling: Coupling
 
-    def __init__(self, chain: MarkovChain, data: Any) -> None:
-        if data is not None:
-            raise ModelError("A MarkovChain takes no data. Pass the number of draws as `draws=`.")
+    def __init__(self, chain: MarkovChain, data: Any, fix: Any) -> None:
+        if data is not None or fix:
+            raise ModelError(
+                "A MarkovChain takes neither data nor `fix`. Pass the number of draws as `draws=`."
+            )
         if len(chain) > MOST_STATES:
             raise ModelError(
                 f"gd.perfect_sample follows every state of a chain, at most {MOST_STATES:,}, but "
