@@ -88,7 +88,7 @@ def costs(name: str) -> tuple[float, float]:
         kernel = Kernel(gd.plan(model, data, updates=updates), gd.SystematicScan())
         width = pair_width(kernel, 2000, device.platform)
         # Pairs are compared as usual, but run on as if they had not met.
-        unending = lambda both: differ(both) | lax.optimization_barrier(True)  # noqa: E731
+        unending = lambda *pair: differ(*pair) | lax.optimization_barrier(True)  # noqa: E731
         with mock.patch.object(loops, "_differ", unending):
             pairs = loops.Pairs(kernel, [], width, device)
         group = Experiment(pairs, [{}], 1, device, False)._group(0, 0)
