@@ -8,13 +8,14 @@ Every rule is an identity, and anything without a rule fails, so a near miss is 
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
 from typing import Literal, NamedTuple
 
 import numpy as np
 
+from gibbsdsl.analysis.contraction import constant_and_varying, product, sum_of_partners
 from gibbsdsl.families.spaces import Between, HalfLine, PositiveDefinite, Simplex, Space
 from gibbsdsl.ir.bounds import bounds, is_finite
 from gibbsdsl.ir.build import (
@@ -26,7 +27,6 @@ from gibbsdsl.ir.build import (
     positions,
     read,
     shift_axes,
-    total,
     total_into,
 )
 from gibbsdsl.ir.nodes import (
@@ -82,7 +82,14 @@ class _Piece:
 
     @property
     def coefficient(self) -> Node:
-        return _product(self.factors)
+        return product(self.factors)
+
+    def plus(self, other: _Piece) -> _Piece:
+        """The sum with a like piece. Latent factors of both stay factors, for a sum to see."""
+        both = Counter(f for f in self.factors if f.inputs) & Counter(other.factors)
+        one = data(1, self.factors[0].dtype)
+        rests = (product([one, *(Counter(p.factors) - both).elements()]) for p in (other, self))
+        return replace(self, factors=(*both.elements(), apply("add", *rests)))
 
     def moved(self, rank: int, new_rank: int) -> _Piece:
         """With the extra axes in front of `new_rank` others, rather than `rank`."""
@@ -96,12 +103,6 @@ class _Piece:
 
 
 Pieces = list[_Piece]
-
-
-def _product(factors: Sequence[Node]) -> Node:
-    """Known factors first, so that they fold, and then the smaller ones."""
-    ordered = sorted(factors, key=lambda factor: (bool(factor.inputs), factor.size))
-    return reduce(lambda a, b: apply("mul", a, b), ordered)
 
 
 def _number(node: Node) -> float | None:
@@ -150,7 +151,9 @@ class _Algebra:
         return node.reads(self.leaves)
 
     def expand(self, root: Node) -> Pieces:
-        for node in walk([root], Where(lambda node: node in self._found or not self._moves(node))):
+        nodes = walk([root], Where(lambda node: node in self._found or not self._moves(node)))
+        inner = set(map(_sum_within, nodes))
+        for node in (node for node in nodes if node not in inner):
             try:
                 self._found[node] = self._merged(node, self._rule(node))
             except NoRule as failure:
@@ -164,11 +167,7 @@ class _Algebra:
         alike: dict[object, _Piece] = {}
         for piece in pieces:
             key = (piece.statistic, piece.components, piece.extra)
-            if key in alike:
-                piece = replace(
-                    piece, factors=(apply("add", alike[key].coefficient, piece.coefficient),)
-                )
-            alike[key] = piece
+            alike[key] = piece.plus(alike[key]) if key in alike else piece
         if len(alike) > _MOST_PIECES:
             raise NoRule(node)
         return list(alike.values())
@@ -182,41 +181,44 @@ class _Algebra:
             return self._map(node)
         if any(map(self._moves, node.operands[1:])):
             raise NoRule(node)
-        pieces = self.expand(node.operands[0])
         if isinstance(node, Read):
-            return [_read(piece, node) for piece in pieces]
+            return [_read(piece, node) for piece in self.expand(node.source)]
         assert isinstance(node, Sum)
-        shape = np.broadcast_shapes(*(operand.shape for operand in node.operands))
-        pieces = [piece.moved(node.summand.ndim, len(shape)) for piece in pieces]
-        return [
-            self.summed(p, shape, node.segments or positions(node.shape), node.shape)
-            for p in pieces
-        ]
+        inner = _sum_within(node)
+        return [self._sum(piece, node, inner) for piece in self.expand((inner or node).summand)]
+
+    def _sum(self, piece: _Piece, node: Sum, inner: Sum | None = None) -> _Piece:
+        """`node`, or both it and the sum `inner` within it, applied to a piece of the summand."""
+        summand, targets = (inner or node).summand, node.segments or positions(node.shape)
+        shape = np.broadcast_shapes(summand.shape, *(index.shape for index in node.segments))
+        spread = piece.moved(summand.ndim, len(shape))
+        if found := self._over_partners(spread, shape, targets, node.shape):
+            return found
+        if inner:
+            return self._sum(self._sum(piece, inner), node)
+        return self.summed(spread, shape, targets, node.shape)
+
+    def _over_partners(
+        self, piece: _Piece, shape: Shape, targets: Sequence[Node], result: Shape
+    ) -> _Piece | None:
+        if any(a >= -len(shape) for a in varying_axes(*(c.shape for c in piece.components))):
+            return None
+        outside, inside = constant_and_varying(piece.factors, targets, result)
+        sums = sum_of_partners(inside, piece.extra, shape, targets, result)
+        moved = replace(piece, factors=()).moved(len(shape), len(result))
+        return sums and replace(moved, factors=(*outside, sums))
 
     def summed(self, piece: _Piece, shape: Shape, targets: Sequence[Node], result: Shape) -> _Piece:
         """`piece`, over `shape`, added into `targets`, with one extra axis for each component."""
-        # What is constant within each sum stays outside, so that a sum of data is taken once.
-        constants = [_at_targets(factor, targets, result) for factor in piece.factors]
-        outside = [constant for constant in constants if constant is not None]
-        inside = [f for f, c in zip(piece.factors, constants, strict=True) if c is None] or [
-            data(1, self.dtype)
-        ]
+        outside, inside = constant_and_varying(piece.factors, targets, result)
         targets, full = [*piece.components, *targets], piece.extra + shape
-        kept = varying_axes(*(target.shape for target in targets))
-        axes = [axis for axis in varying_axes(full) if axis not in kept]
         # Two sides, one for each of two components, make a matrix product.
         last = [f for f in inside if len(piece.extra) > 1 and length(f.shape, -len(full)) > 1]
-        sides = [_product(side) for side in (last, [f for f in inside if f not in last]) if side]
-        partial = total(_product(sides), full, axes)
-        reduced = tuple(1 if axis in axes else n for axis, n in enumerate(full, -len(full)))
+        sides = [product(side) for side in (last, [f for f in inside if f not in last]) if side]
         extra = (self.size,) * len(piece.components)
-        dense = total_into(partial, reduced, targets, extra + result)
-        return _Piece(
-            piece.statistic,
-            (*outside, dense),
-            tuple(positions(extra + result)[: len(extra)]),
-            extra,
-        )
+        dense = total_into(product(sides or [data(1, self.dtype)]), full, targets, extra + result)
+        components = tuple(positions(extra + result)[: len(extra)])
+        return _Piece(piece.statistic, (*outside, dense), components, extra)
 
     def _operand(self, node: Map, position: int) -> Pieces:
         operand = node.operands[position]
@@ -360,14 +362,13 @@ class _Algebra:
         return [_Piece(Statistic(statistic.power * powers[name]), (applied,))]
 
 
-def _at_targets(factor: Node, targets: Sequence[Node], result: Shape) -> Node | None:
-    """`factor` for each position of `result`, if it is the same for all that is added there."""
-    if factor.size == 1:
-        return factor
-    if list(targets) == positions(result):
-        return factor if set(varying_axes(factor.shape)) <= set(varying_axes(result)) else None
-    same = isinstance(factor, Read) and factor.indices == tuple(targets)
-    return factor.operands[0] if same and factor.operands[0].shape == result else None
+def _sum_within(node: Node) -> Sum | None:
+    """For a sum into segments of sums along axes, which are one sum, those inner sums."""
+    inner = node.summand if isinstance(node, Sum) and node.segments else None
+    if not isinstance(inner, Sum) or inner.segments:
+        return None
+    used = varying_axes(*(index.shape for index in node.operands[1:]))
+    return inner if set(inner.axes).isdisjoint(used) else None
 
 
 def _read(piece: _Piece, node: Read) -> _Piece:

@@ -11,10 +11,11 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import reduce
 
 import numpy as np
 
+from gibbsdsl.analysis.compaction import with_fewer_rows
+from gibbsdsl.analysis.contraction import product, worked_out_at
 from gibbsdsl.analysis.terms import opened, split
 from gibbsdsl.ir.build import add_all, apply, mapped, positions, read, total
 from gibbsdsl.ir.nodes import Data, Map, Node, Read, Shape, Sum, Tensor, data, varying_axes
@@ -37,7 +38,7 @@ def with_sums_taken(graph: Graph) -> Graph:
     for factor in graph.factors:
         large = factor.terms.node.size >= _FEWEST_ROWS
         atoms = split([factor.terms], leaves, constants=True) if large else []
-        shorter = [_shortened(atom) for atom in atoms]
+        shorter = with_fewer_rows(atoms, _shortened)
         changed = any(
             new is not old and old.inputs for new, old in zip(shorter, atoms, strict=True)
         )
@@ -63,10 +64,10 @@ def _by_group(atom: Node) -> Node:
         inner = list(_factors(squares[0].operands[0], _DEEPEST))
         scales = [f for f in inner if not _has_data(f, _DEEPEST)]
         factors += [apply("integer_pow", scale, parameter=2) for scale in scales]
-        columns = _columns(_product([f for f in inner if f not in scales], one), _DEEPEST)
+        columns = _columns(product([one, *(f for f in inner if f not in scales)]), _DEEPEST)
     else:
         factors, columns = [], _columns(atom, _DEEPEST)
-    (outer, weight), *others = _columns(_product(factors, one), _DEEPEST).items()
+    (outer, weight), *others = _columns(product([one, *factors]), _DEEPEST).items()
     assert isinstance(weight, Data)
     if others or (weight.size > 1 and weight.value.min() < 0 < weight.value.max()):
         raise _Inseparable
@@ -94,7 +95,7 @@ def _by_group(atom: Node) -> Node:
     square = apply(
         "integer_pow", _combination(_triangle(known, groups, count), columns, first), parameter=2
     )
-    return apply("mul", apply("mul", weight, _at(outer, first)), square)
+    return apply("mul", apply("mul", weight, worked_out_at(outer, first)), square)
 
 
 def _is_square(node: Node) -> bool:
@@ -105,7 +106,9 @@ def _combination(
     known: Sequence[np.ndarray], columns: Columns, first: Sequence[np.ndarray]
 ) -> Node:
     pairs = zip(known, columns, strict=True)
-    return add_all([apply("mul", data(d, t.dtype, given=True), _at(t, first)) for d, t in pairs])
+    return add_all(
+        [apply("mul", data(d, t.dtype, given=True), worked_out_at(t, first)) for d, t in pairs]
+    )
 
 
 def _triangle(columns: list[np.ndarray], groups: np.ndarray, count: int) -> list[np.ndarray]:
@@ -119,10 +122,6 @@ def _triangle(columns: list[np.ndarray], groups: np.ndarray, count: int) -> list
             triangle[j, i] = np.bincount(groups, unit * left[j], count)
             left[j] -= triangle[j, i][groups] * unit
     return list(triangle)
-
-
-def _product(factors: Sequence[Node], one: Node) -> Node:
-    return reduce(lambda a, b: apply("mul", a, b), factors, one)
 
 
 def _factors(node: Node, depth: int) -> Iterator[Node]:
@@ -160,15 +159,15 @@ def _as_design(node: Node) -> list[Node] | None:
     total_ = opened(node)
     if not isinstance(total_, Sum) or len(total_.axes) != 1:
         return None
-    product, (axis,) = opened(total_.summand), total_.axes
+    terms, (axis,) = opened(total_.summand), total_.axes
     count = total_.summand.shape[axis]
     if count > _MOST_COLUMNS or not any(
-        isinstance(p, Data) and p.size > count for p in mapped(product, "mul")
+        isinstance(p, Data) and p.size > count for p in mapped(terms, "mul")
     ):
         return None
     index: list[Node | int] = list(positions(total_.summand.shape))
     return [
-        opened(read(product, [*index[:axis], k, *index[len(index) + axis + 1 :]]))
+        opened(read(terms, [*index[:axis], k, *index[len(index) + axis + 1 :]]))
         for k in range(count)
     ]
 
@@ -225,15 +224,3 @@ def _groups(latents: Sequence[Node], shape: Shape) -> tuple[np.ndarray, tuple[np
     first = np.zeros(groups.max() + 1, np.int64)
     first[groups] = np.arange(len(groups))
     return groups, np.unravel_index(first, shape)
-
-
-def _at(node: Node, position: Sequence[np.ndarray], done: dict[Node, Node] | None = None) -> Node:
-    """`node` at one row of each group, computed for those rows alone."""
-    done = {} if done is None else done
-    if node not in done:
-        if isinstance(node, Map) and node.size > 1:
-            operands = (_at(operand, position, done) for operand in node.operands)
-            done[node] = apply(node.operation, *operands, parameter=node.parameter)
-        else:
-            done[node] = read(node, position)
-    return done[node]

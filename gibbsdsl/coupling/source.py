@@ -43,7 +43,9 @@ def _maximal(own: list[Array], chance: Array) -> Array:
     overlap = list(map(_overlap, own))
     weights = overlap + list(map(jnp.subtract, own, overlap))
     if chance.dtype == np.uint32:
-        index = count_true([partial <= chance for partial in accumulate(weights[:-1])], chance.shape)
+        index = count_true(
+            [partial <= chance for partial in accumulate(weights[:-1])], chance.shape
+        )
     else:
         index = invert(weights, chance)
     return jnp.where(index < len(own), index, index - len(own))

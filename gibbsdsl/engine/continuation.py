@@ -134,7 +134,9 @@ class Continuation:
 
     def _pooled(self, graph: Graph, pool: Latent) -> xr.DataArray | None:
         """The value of a pool whose members were saved one by one."""
-        names = sorted((n for n in graph.slots if graph.by_name[n] is pool), key=graph.slots.__getitem__)
+        names = sorted(
+            (n for n in graph.slots if graph.by_name[n] is pool), key=graph.slots.__getitem__
+        )
         members = [self.saved.get(f"value {name}") for name in names]
         if not members or any(member is None for member in members):
             return None

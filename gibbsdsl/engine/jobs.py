@@ -120,7 +120,11 @@ class Job:
         progress, draws = checkpoint.progress, self.options.draws
         free = ["target_ess", "max_draws"]
         if checkpoint.call.get("version") != VERSION:
-            free += ["version", "plan", "`init`"]  # Another release may plan the same call otherwise.
+            free += [
+                "version",
+                "plan",
+                "`init`",
+            ]  # Another release may plan the same call otherwise.
         if draws > checkpoint.call["draws"] and not (progress.doublings or checkpoint.segment):
             free.append("draws")  # More draws change none of those before.
             progress = replace(progress, schedule=replace(progress.schedule, draws=draws))
@@ -137,7 +141,9 @@ class Job:
 
         def restored(group: Group) -> Group:
             moments = jax.tree.map(lambda a: a[np.asarray(group.chains)], checkpoint.segment)
-            return (saved.restored(self.kernel, group) if tuned else group)._replace(moments=moments)
+            return (saved.restored(self.kernel, group) if tuned else group)._replace(
+                moments=moments
+            )
 
         self.fleet.start(saved.values(self.kernel.graph))
         self.fleet.change(restored)

@@ -16,7 +16,8 @@ _MOST_RUNS = 3
 def gather(node: Read, value_of: Callable[[Node], Array]) -> Array:
     array = value_of(node.source)
     if node.source.operands and node.source.size < node.size:
-        array = lax.optimization_barrier(array)  # Or XLA works the source out again for each row.
+        # Or XLA works the source out again for each row, or leaves it transposed in memory.
+        array = lax.optimization_barrier(array.ravel()).reshape(array.shape)
     spans = [varying_axes(index.shape) for index in node.indices]
     used = [axis for span in spans for axis in span]
     joint: list[int] = []

@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array, lax
 from scipy import sparse
 
+from gibbsdsl.ir.chunks import cut
 from gibbsdsl.ir.evaluate import Scope
 from gibbsdsl.ir.nodes import Node, data
 
@@ -46,29 +47,19 @@ def product_with(matrix: Any) -> Product:
         parts = product_with(matrix[full]), product_with(matrix[~full])
         order = known(np.argsort(np.argsort(~full, kind="stable")))
         return lambda v: rows_at(jnp.concatenate([part(v) for part in parts]), order())
-    if counts.max() * rows <= 2 * (matrix.nnz + rows):
-        return _padded(matrix, matrix.indptr[:-1], counts)
-    # Long rows are cut into chunks, whose sums a second product adds up.
-    width = max(matrix.nnz // np.count_nonzero(counts), 4)
-    owners = np.repeat(np.arange(rows), -(-counts // width))
-    offsets = width * (np.arange(len(owners)) - np.searchsorted(owners, owners))
-    chunks = _padded(
-        matrix, matrix.indptr[owners] + offsets, np.minimum(counts[owners] - offsets, width)
-    )
-    sums = sparse.csr_array(
-        (np.ones(len(owners)), (owners, np.arange(len(owners)))), (rows, len(owners))
-    )
-    added = product_with(sums)
-    return lambda v: added(chunks(v))
-
-
-def _padded(matrix: sparse.csr_array, starts: np.ndarray, counts: np.ndarray) -> Product:
-    """Sums over stretches of the stored entries, each padded to the longest."""
     if not matrix.nnz:
-        return lambda v: jnp.zeros((len(counts), *v.shape[1:]))
-    depth = np.arange(counts.max())[:, None]
-    entries = np.minimum(starts + np.minimum(depth, np.maximum(counts - 1, 0)), matrix.nnz - 1)
-    table, weights = known(matrix.indices[entries]), known(matrix.data[entries] * (depth < counts))
-    return lambda v: (
-        rows_at(v, table()) * weights().reshape(*entries.shape, *[1] * (v.ndim - 1))
-    ).sum(0)
+        return lambda v: jnp.zeros((rows, *v.shape[1:]))
+    even = counts.max() * rows <= 2 * (matrix.nnz + rows)
+    width = counts.max() if even else max(matrix.nnz // np.count_nonzero(counts), 4)
+    entries, used, owners = cut(counts, width)
+    table, weights = known(matrix.indices[entries].T), known((matrix.data[entries] * used).T)
+
+    def chunks(v: Array) -> Array:
+        return (rows_at(v, table()) * weights().reshape(width, -1, *[1] * (v.ndim - 1))).sum(0)
+
+    if width >= counts.max():
+        return chunks
+    # Long rows are cut into chunks, whose sums a second product adds up.
+    places = (owners, np.arange(len(owners)))
+    added = product_with(sparse.csr_array((np.ones(len(owners)), places), (rows, len(owners))))
+    return lambda v: added(chunks(v))

@@ -1,17 +1,21 @@
-"""Evaluation of a `Sum`: as a matrix product, a folded reduction, or a scatter of whole rows."""
+"""Evaluation of a `Sum`: as a matrix product, a folded reduction, or by segments of whole rows."""
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from string import ascii_letters
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from gibbsdsl.ir.nodes import Data, Map, Node, Sum, varying_axes
-from gibbsdsl.ir.tables import is_axis
+from gibbsdsl.ir.chunks import best_width, cut
+from gibbsdsl.ir.nodes import Data, Map, Node, Sum, data, varying_axes
+from gibbsdsl.ir.tables import flatten, is_axis
 
-_FEW_SEGMENTS = 8
+_FEW_SEGMENTS, _FEW_ON_A_GPU = 8, 256
+_LEVEL_COST = 8
 _FOLDS, _FOLDED_SIZE = 8, 2**13
 
 
@@ -34,14 +38,25 @@ def add_up(node: Sum, value_of: Callable[[Node], Array]) -> Array:
     return _reduce(value_of(product), node.axes)
 
 
+def _by_platform(cpu: Callable[[], Array], other: Callable[[], Array]) -> Array:
+    if jax.default_backend() == "cpu":
+        return cpu()  # No other device is here, so its tables need not be made.
+    return lax.platform_dependent(cpu=cpu, default=other)
+
+
 def _reduce(values: Array, axes: Sequence[int]) -> Array:
-    axis = axes[0]
+    axis, plain = axes[0], partial(jnp.sum, values, axes, values.dtype, keepdims=True)
     if values.dtype.kind != "f" or values.size < _FOLDED_SIZE or values.shape[axis] < 8 * _FOLDS:
-        return jnp.sum(values, axes, values.dtype, keepdims=True)
-    # XLA adds floats one by one, but adds slices to each other in vectors.
-    *folds, rest = jnp.split(values, values.shape[axis] // _FOLDS * np.arange(1, _FOLDS + 1), axis)
-    folded = lax.optimization_barrier(sum(folds[1:], folds[0]))
-    return folded.sum(axes, keepdims=True) + rest.sum(axes, keepdims=True)
+        return plain()
+
+    def folded() -> Array:
+        # On a CPU, XLA adds floats one by one, but adds slices to each other in vectors.
+        cuts = values.shape[axis] // _FOLDS * np.arange(1, _FOLDS + 1)
+        *folds, rest = jnp.split(values, cuts, axis)
+        short = lax.optimization_barrier(sum(folds[1:], folds[0]))
+        return short.sum(axes, keepdims=True) + rest.sum(axes, keepdims=True)
+
+    return _by_platform(folded, plain)
 
 
 def _into_segments(node: Sum, value_of: Callable[[Node], Array]) -> Array:
@@ -59,23 +74,62 @@ def _into_segments(node: Sum, value_of: Callable[[Node], Array]) -> Array:
     }
     scattered = [own for own in range(node.ndim) if own not in follows]
     count, window = (math.prod(node.shape[own] for own in part) for part in (scattered, follows))
-    flat = jnp.zeros(
-        tuple(1 if a in follows.values() else n for a, n in enumerate(shape, -len(shape))), np.int32
+    lead = tuple(1 if a in follows.values() else n for a, n in enumerate(shape, -len(shape)))
+    indices, lengths = (
+        [node.segments[a] for a in scattered],
+        tuple(node.shape[a] for a in scattered),
     )
-    for own in scattered:
-        flat = flat * node.shape[own] + value_of(node.segments[own])
     values = jnp.broadcast_to(value_of(node.summand), shape)
     rows = jnp.moveaxis(values, list(follows.values()), range(-len(follows), 0)).reshape(-1, window)
+
+    def owners() -> Array:
+        flat = jnp.zeros(lead, np.int32)
+        for index, n in zip(indices, lengths, strict=True):
+            flat = flat * n + value_of(index)
+        return flat.ravel()
+
+    def selected() -> Array:
+        # Not multiplied, so that an infinite summand stays in its own segment.
+        member = owners() == lax.iota(np.int32, count)[:, None, None]
+        return _reduce(jnp.where(member, rows.T, 0), (-1,))[..., 0]
+
+    def scatter() -> Array:
+        sums = jnp.zeros((count, window), node.dtype).at[owners()]
+        return sums.add(rows, mode="clip", wrap_negative_indices=False)
+
+    def gathered() -> Array:
+        if "chunks" not in node.notes:
+            known = flatten([index.value for index in indices if isinstance(index, Data)], lengths)
+            node.notes["chunks"] = _levels(np.broadcast_to(known, lead).ravel(), count)
+        return _by_gathers(rows, list(map(value_of, node.notes["chunks"])))
+
     if count <= _FEW_SEGMENTS and window == 1:
-        # Selected, not multiplied, so that an infinite summand stays in its own segment.
-        sums = _reduce(
-            jnp.where(flat.ravel() == lax.iota(np.int32, count)[:, None], rows.T, 0), (-1,)
-        )
+        sums = selected()
+    elif all(isinstance(index, Data) for index in indices):
+        # On a GPU, a scatter that must give the same sums every time adds one row after another.
+        sums = _by_platform(scatter, gathered)
     else:
-        sums = (
-            jnp.zeros((count, window), node.dtype)
-            .at[flat.ravel()]
-            .add(rows, mode="clip", wrap_negative_indices=False)
-        )
+        sums = _by_platform(scatter, selected) if count <= _FEW_ON_A_GPU else scatter()
     order = [*scattered, *follows]
     return sums.reshape([node.shape[own] for own in order]).transpose(np.argsort(order))
+
+
+def _levels(owners: np.ndarray, count: int) -> list[Data]:
+    """Tables of chunks, each over the sums of the one before, which end with one for each owner."""
+    order, counts, tables = np.argsort(owners, kind="stable"), np.bincount(owners, None, count), []
+    while True:
+        width = max(best_width(counts, _LEVEL_COST), min(counts.max(), _LEVEL_COST))
+        chunks = cut(counts, width)
+        tables.append(data(np.where(chunks.used, order[chunks.entries], -1), np.int32))
+        if width >= counts.max():
+            return tables
+        order, counts = np.arange(len(chunks.owners)), np.bincount(chunks.owners, None, count)
+
+
+def _by_gathers(rows: Array, tables: Sequence[Array]) -> Array:
+    for table in tables:
+        found = (
+            lax.optimization_barrier(rows).at[table].get(mode="clip", wrap_negative_indices=False)
+        )
+        rows = jnp.where(table[..., None] >= 0, found, 0).sum(1, rows.dtype)
+    return rows

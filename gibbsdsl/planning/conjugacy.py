@@ -13,7 +13,7 @@ from gibbsdsl.ir.operations import PREDICATES
 from gibbsdsl.lowering.local import local_graphs
 from gibbsdsl.tracing.graph import Graph
 from gibbsdsl.updates.base import Update
-from gibbsdsl.updates.conjugate import Conjugate, match, may_be_conjugate
+from gibbsdsl.updates.conjugate import match, may_be_conjugate
 from gibbsdsl.updates.truncated import interval, match_truncated
 
 
@@ -40,7 +40,7 @@ def _truncated(structure: Structure) -> Update | None:
     return None
 
 
-def _whole(graph: Graph, structure: Structure) -> Conjugate | str:
+def _whole(graph: Graph, structure: Structure) -> Update | str:
     block = structure.block
     try:
         stages = [local.natural for run in local_graphs(structure) for local in run]

@@ -32,14 +32,12 @@ from gibbsdsl.families.spaces import Between, Continuous, HalfLine, PositiveDefi
 from gibbsdsl.ir.bounds import Bounds
 from gibbsdsl.ir.nodes import Shape
 from gibbsdsl.random import variates
-from gibbsdsl.random.gaussian import from_precision
 from gibbsdsl.random.source import Source
 from gibbsdsl.updates.base import Clock, Conditional, Move, Update, by_site, select
-from gibbsdsl.updates.coordinates import Coordinates
+from gibbsdsl.updates.multivariate import MultivariateNormal
 
 Natural = Mapping[Statistic, Array]
 _LARGEST_NORMAL = 2048
-_WALK_STEPS = 16
 
 
 def _normal(source: Source, shape: Shape, natural: Natural) -> Array:
@@ -143,7 +141,6 @@ class Conjugate(Update):
     family: str
     draw: Callable[[Source, Shape, Natural], Array] = field(compare=False)
     exact = True
-    couples = True
     view = "natural"
 
     @property
@@ -163,57 +160,6 @@ class Conjugate(Update):
         return Move(select(jnp.isfinite(drawn).all(-1), values, current))
 
 
-@dataclass(frozen=True)
-class _MultivariateNormal(Conjugate):
-    """Where rounding has swamped a precision matrix, as with collinear covariates, a draw from it
-    would be wrong. Such a site takes Metropolis steps of that shape, judged by the density itself.
-    """
-
-    def step(self, conditional: Conditional, source: Source, tuning: Any, clock: Clock) -> Move:
-        natural, shape = conditional.natural_parameters(), conditional.shape
-        coordinates, precision = Coordinates(conditional.block, shape), -natural[SQUARE]
-        precision += precision.swapaxes(0, 1)
-        shift, eps = (
-            natural.get(LINEAR, jnp.zeros(precision.shape[1:])),
-            jnp.finfo(precision.dtype).eps,
-        )
-
-        def run(source: Source) -> tuple[Array, Array]:
-            drawn, pivot = from_precision(precision, shift, source.normal(shift.shape))
-            return jnp.moveaxis(drawn, 0, -1), (pivot > 1e4 * eps) & jnp.isfinite(drawn).all(0)
-
-        def log_ratio(first: tuple[Array, Array], second: tuple[Array, Array]) -> Array:
-            x, y = (jnp.moveaxis(own[0], -1, 0) for own in (first, second))
-            slope = shift - (precision * (x + y)).sum(1) / 2
-            return jnp.where(first[1] & second[1], ((x - y) * slope).sum(0), jnp.nan)
-
-        drawn, sound = source[0].draw(run, log_ratio)
-
-        def log_density(free: Array) -> Array:
-            return conditional.log_density(coordinates.moved(conditional.current, free))
-
-        def attempt(turn: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
-            size, own = len(shift), source[1][turn]
-            lift = 1 + 4 * size * eps * jnp.eye(size).reshape(size, size, *[1] * len(shape))
-            noise = own[0].normal(shift.shape) * 2.38 / math.sqrt(size)
-            # Tied to the turn, so that XLA does not factorise before a loop that seldom runs.
-            lifted, noise = lax.optimization_barrier((precision * lift, noise))
-            step, _ = from_precision(lifted, jnp.zeros_like(shift), noise)
-            # Every other step is of any length, so that a distant start is left quickly.
-            reach = jnp.exp(turn % 2 * 16 * own[1].uniform((*shape, 1)) ** 2)
-            # The first turn only weighs the start.
-            candidate = carry[0] + jnp.where(turn > 0, reach * jnp.moveaxis(step, 0, -1), 0)
-            density = log_density(candidate)
-            return select(own[2].accept(density - carry[1]), (candidate, density), carry)
-
-        # Under `vmap` a branch is always computed, whereas a loop of no turns is not.
-        turns = jnp.where(sound.all(), 0, 1 + _WALK_STEPS)
-        start = (coordinates.of(conditional.current), jnp.full(shape, -jnp.inf))
-        walked, _ = lax.fori_loop(0, turns, attempt, start)
-        free = jnp.where(sound[..., None], drawn, walked)
-        return Move(coordinates.moved(conditional.current, free))
-
-
 def may_be_conjugate(block: Block) -> bool:
     """Whether some family lives on the space of one site of `block`."""
     spaces = [latent.space for latent in block.latents]
@@ -224,7 +170,7 @@ def may_be_conjugate(block: Block) -> bool:
     return block.site_size == 1 and isinstance(spaces[0], HalfLine | Between)
 
 
-def match(block: Block, statistics: Mapping[Statistic, Bounds]) -> Conjugate | None:
+def match(block: Block, statistics: Mapping[Statistic, Bounds]) -> Update | None:
     """The family with these statistics on this space, if there is one.
 
     Each statistic comes with the bounds of its coefficient.
@@ -234,11 +180,7 @@ def match(block: Block, statistics: Mapping[Statistic, Bounds]) -> Conjugate | N
     if type(space) is Continuous:
         if not quadratic:
             return None
-        return (
-            Conjugate("normal", _normal)
-            if block.site_size == 1
-            else _MultivariateNormal("multivariate normal", _normal)
-        )
+        return Conjugate("normal", _normal) if block.site_size == 1 else MultivariateNormal()
     if isinstance(space, PositiveDefinite):
         names = {frozenset({LINEAR}): "Wishart", frozenset({INVERSE}): "inverse Wishart"}
         family = names.get(frozenset(found - {LOG_DET}))

@@ -34,7 +34,6 @@ class Truncated(Update):
     low: float
     high: float
     exact = True
-    couples = True
     view = None
 
     @property

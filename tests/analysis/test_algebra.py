@@ -14,7 +14,6 @@ from gibbsdsl.planning.plan import Plan
 from gibbsdsl.planning.pooling import pooled
 from gibbsdsl.sweep.kernel import Kernel
 from gibbsdsl.tracing.builder import trace
-from gibbsdsl.updates.conjugate import Conjugate
 from tests.harness import assert_mean, assert_moments, build, run
 from tests.lowering.test_random_models import SHAPES, random_density, rearranged
 
@@ -72,7 +71,7 @@ def assert_ratios(model, updates=()):
             return latent.space.from_free(jnp.array(rng.normal(size=free)))
 
         state = kernel.initial({x.name: scattered(x, x.leaf.shape) for x in graph.latents})
-        for program in (p for p in kernel.programs if isinstance(p.update, Conjugate)):
+        for program in (p for p in kernel.programs if p.update.view == "natural"):
             for stage, local in enumerate(program.locals):
                 shape, colour = local.stage.shape, local.stage.colours - 1
                 new = tuple(
