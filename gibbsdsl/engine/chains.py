@@ -15,6 +15,7 @@ from jax import Array, lax
 from gibbsdsl.engine.programs import Program
 from gibbsdsl.engine.recording import Moments, Record, Recorder
 from gibbsdsl.random.source import Source
+from gibbsdsl.random.stock import Ledger, Stock, Stocked, empty_stock
 from gibbsdsl.sweep.kernel import Kernel, State
 from gibbsdsl.updates.base import Clock
 
@@ -73,7 +74,7 @@ def batched(function: Callable[..., Any], width: int) -> Callable[..., Any]:
     return alone
 
 
-Carry = tuple[State, dict[str, Moments], Record]
+Carry = tuple[tuple[State, Stock], dict[str, Moments], Record]
 
 
 def _put(first: Array, buffer: Array, rows: Array) -> Array:
@@ -136,44 +137,65 @@ class Advance:
         return Group(chain, self.kernel.initial(values), self.recorder.blank_moments())
 
     def _record(self, state: State, moments: dict[str, Moments], count: Array) -> Any:
-        return batched(partial(self.recorder.record, count=count), self.width)(state, moments)
+        summarized, found = batched(self.recorder.record, self.width)(state)
+        # Taken with the chains' axis, and from finished values, moments change in place.
+        summarized = lax.optimization_barrier(summarized)
+        return {n: own.with_draw(summarized[n], count) for n, own in moments.items()}, found
+
+    def _sweeper(self, words: Array, state: State, warmup: Array) -> Callable[..., Any]:
+        """A function from a sweep's number, a state and a stock to the next state and stock."""
+        ledger = Ledger()
+
+        @jax.jit
+        def move(state: State, stock: Stock, starts: Any, words: Array, clock: Clock) -> State:
+            def one(state: State, numbers: dict[str, Array], words: Array) -> State:
+                own = Source(words)[clock.sweep].words
+                source = Stocked(own, ledger=ledger, numbers=numbers, starts=starts)
+                return self.kernel.sweep(state, source, clock)
+
+            numbers = {kind: shelf.numbers for kind, shelf in stock.items()}
+            return batched(one, self.width)(state, numbers, words)
+
+        def sweep(number: Array, carry: tuple[State, Stock]) -> tuple[State, Stock]:
+            stock, starts = ledger.supply(carry[1], words, number)
+            return move(carry[0], stock, starts, words, Clock(number, warmup)), stock
+
+        # The first trace fills the ledger, and `jit` keeps it for the loop.
+        jax.eval_shape(sweep, warmup, (state, empty_stock(self.width)))
+        return sweep
 
     def _run(self, seed: Array, group: Group, leg: Leg, buffers: Record) -> tuple[Group, Record]:
         words = jax.vmap(seeded(Source.key_words, SWEEPS), (None, 0))(seed, group.chains)
-
-        def sweep(number: Array, state: State) -> State:
-            clock = Clock(number, leg.warmup)
-            one = lambda words, state: self.kernel.sweep(state, Source(words)[number], clock)  # noqa: E731
-            return batched(one, self.width)(words, state)
+        sweep = self._sweeper(words, group.state, leg.warmup)
 
         def draw(first: Array, place: Array, carry: Carry) -> Carry:
-            (state, moments, buffers), turn = carry, first + place
+            (chain, moments, buffers), turn = carry, first + place
             end = leg.sweep + leg.first + turn * leg.thin
-            state = lax.fori_loop(
-                jnp.where(turn == 0, leg.sweep, end - leg.thin), end, sweep, state
+            state, stock = lax.fori_loop(
+                jnp.where(turn == 0, leg.sweep, end - leg.thin), end, sweep, chain
             )
             moments, found = self._record(state, moments, (leg.summarised + turn + 1).astype(float))
             # A leg that ends between two draws must leave the acceptances for the second.
             read = (leg.draws > 0) | (end <= leg.warmup)
             state = state._replace(counts=[jnp.where(read, 0, own) for own in state.counts])
             rows = jax.tree.map(lambda row: row[:, None], found)
-            return state, moments, jax.tree.map(partial(_put, place), buffers, rows)
+            return (state, stock), moments, jax.tree.map(partial(_put, place), buffers, rows)
 
         def block(number: Array, carry: Carry) -> Carry:
-            (state, moments, buffers), first = carry, number * size
-            state, moments, found = lax.fori_loop(
+            (chain, moments, buffers), first = carry, number * size
+            chain, moments, found = lax.fori_loop(
                 zero,
                 jnp.minimum(turns - first, size),
                 partial(draw, first),
-                (state, moments, jax.tree.map(jnp.zeros_like, self.blank(size))),
+                (chain, moments, jax.tree.map(jnp.zeros_like, self.blank(size))),
             )
-            return state, moments, jax.tree.map(partial(_put, first), buffers, found)
+            return chain, moments, jax.tree.map(partial(_put, first), buffers, found)
 
         zero, turns, size = jnp.int32(0), jnp.maximum(leg.draws, 1), self._block or 1
-        state, moments, buffers = lax.fori_loop(
+        (state, _), moments, buffers = lax.fori_loop(
             zero,
             -(-turns // size),
             block if self._block else partial(draw, zero),
-            (group.state, group.moments, buffers),
+            ((group.state, empty_stock(self.width)), group.moments, buffers),
         )
         return Group(group.chains, state, moments), buffers

@@ -17,6 +17,7 @@ from gibbsdsl.ir.bounds import bounds
 from gibbsdsl.ir.build import move_axes
 from gibbsdsl.ir.nodes import Tensor
 from gibbsdsl.ir.stacking import stack_alike
+from gibbsdsl.lowering.narrowing import decoded_last
 from gibbsdsl.sweep.kernel import Kernel, State
 from gibbsdsl.tracing.graph import Graph
 from gibbsdsl.updates.nuts import NoUTurn
@@ -127,7 +128,7 @@ class Record(NamedTuple):
 class Recorder:
     def __init__(self, kernel: Kernel, selection: Selection) -> None:
         self.kernel, self.selection = kernel, selection
-        self._log_density = kernel.graph.log_density()
+        self._log_density = decoded_last(kernel.graph.log_density())
         self._stacks: list[tuple[list[str], Tensor]] = []
         """The kept names, with those that are alike in one array."""
         by_shape: dict[object, list[str]] = {}
@@ -168,9 +169,8 @@ class Recorder:
             blank[name] = Moments(*[jnp.zeros(shape, np.int32 if small else float)] * 2)
         return blank
 
-    def record(
-        self, state: State, moments: dict[str, Moments], count: Array
-    ) -> tuple[dict[str, Moments], Record]:
+    def record(self, state: State) -> tuple[dict[str, Array], Record]:
+        """The values that are summarised, and what is kept of this draw."""
         scope, tensors = self.kernel.scope(state), self.kernel.graph.values
         values = {
             names[0]: scope.tensor(stack).astype(self.selection.dtype(names[0]))
@@ -182,5 +182,8 @@ class Recorder:
         if self._nuts:
             flags = [NoUTurn.diverged(own).any() for i in self._nuts for own in state.tuning[i]]
             statistics["diverging"] = jnp.stack(flags).any()
-        moments = {n: own.with_draw(scope.tensor(tensors[n]), count) for n, own in moments.items()}
-        return moments, Record(values, statistics)
+        summarized = {
+            name: scope.tensor(tensors[name]).astype(self.selection.dtype(name))
+            for name in self.selection.summarized
+        }
+        return summarized, Record(values, statistics)

@@ -19,7 +19,7 @@ from gibbsdsl.ir.build import add_all, apply, convert, substitute
 from gibbsdsl.ir.nodes import Data, Input, Map, Node, Where, data, walk
 
 _MOST_CLASSES = 2**14
-_SITES_PER_CLASS = 8
+_SITES_PER_CLASS = 4
 _FEW = 8
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import accumulate
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -17,9 +17,10 @@ from jax.scipy.special import ndtr
 
 from gibbsdsl.ir.special import polynomial
 from gibbsdsl.random.philox import philox
-from gibbsdsl.random.words import WHOLE, draw_by_class
+from gibbsdsl.random.words import WHOLE, draw_by_class, words
 
 _BRANCHES = 64
+_MANY = 256
 _SINE = [(-1) ** k * (math.pi / 2) ** (2 * k + 1) / math.factorial(2 * k + 1) for k in range(11)]
 
 
@@ -70,6 +71,17 @@ class Source:
         mantissa = (high.astype(np.uint64) << 20) | (low >> 12).astype(np.uint64)
         from_one_to_two = lax.bitcast_convert_type(mantissa | np.uint64(0x3FF << 52), np.float64)
         return from_one_to_two - (1 - 2.0**-53)
+
+    def lots(self, shape: Sequence[int]) -> Array:
+        """`uniform`, for numbers that are only compared with thresholds: see `random.words`.
+
+        All share their bits past the 31st, which makes each one as finely uniform as a float.
+        """
+        if math.prod(shape) < _MANY:
+            return self.uniform(shape)
+        coarse, fine = lax.optimization_barrier((words(self[0]._hash, shape), self[1].uniform()))
+        below_one = 1 - float(jnp.finfo(fine.dtype).epsneg)
+        return jnp.minimum((coarse.astype(np.int32) + fine) / float(WHOLE), below_one)
 
     def normal(self, shape: Sequence[int] = ()) -> Array:
         """Standard normal, by the Box-Muller transform."""
@@ -156,9 +168,11 @@ class Source:
 
         NaN counts as -inf. A list is unrolled, which is faster for a few values.
         """
-        uniform = self.uniform(logits[0].shape)
+        uniform = self.lots(logits[0].shape)
         if isinstance(logits, list) and len(logits) == 2:
-            odds = jnp.exp(_forbid_nan(logits[0]) - _forbid_nan(logits[1]))
+            odds = jnp.exp(
+                lax.optimization_barrier(_forbid_nan(logits[0]) - _forbid_nan(logits[1]))
+            )
             return (uniform * (1 + odds) < 1).astype(np.int32)
         return invert(relative_weights(logits), uniform)
 
@@ -211,9 +225,23 @@ def invert(weights: Array | list[Array], uniform: Array) -> Array:
     if isinstance(weights, list):
         sums = list(accumulate(weights))
         return count_true([partial <= uniform * sums[-1] for partial in sums[:-1]], uniform.shape)
+    if uniform.size >= _MANY:
+        return _invert_in_turn(weights, uniform * weights.sum(0))
     # Rounding in a parallel sum must not give a forbidden value a sliver of probability.
     running = jnp.where(weights > 0, jnp.cumsum(weights, 0), 0)
     return jnp.argmax(running > uniform * running.max(0), 0).astype(np.int32)
+
+
+def _invert_in_turn(weights: Array, target: Array) -> Array:
+    """Value by value, which is several times quicker than `cumsum` when the sites are many."""
+
+    def visit(carry: tuple[Array, Array], row: tuple[Array, Array]) -> tuple[Any, None]:
+        (left, found), (weight, index) = carry, row
+        return (left - weight, jnp.where((left >= 0) & (weight > 0), index, found)), None
+
+    rows = weights, jnp.arange(len(weights), dtype=np.int32)
+    start = target, jnp.zeros(target.shape, np.int32)
+    return lax.scan(visit, start, rows, unroll=16)[0][1]
 
 
 def count_true(flags: list[Array], shape: Sequence[int]) -> Array:

@@ -42,7 +42,10 @@ def words(hashed: Hash, shape: Sequence[int]) -> Array:
         # As one array, or XLA would work each hash out twice.
         both = lax.optimization_barrier(high.astype(np.uint64) << 32 | low.astype(np.uint64))
         high, low = (both >> 32).astype(np.uint32), both.astype(np.uint32)
-    return _point(high, low, MULTIPLIERS[..., None]).ravel()[:count].reshape(shape)
+    points = _point(high, low, MULTIPLIERS[..., None])
+    if shape[0] % _SITES:
+        points = lax.optimization_barrier(points)  # Or finding each one's hash takes a division.
+    return points.ravel()[:count].reshape(shape)
 
 
 def look_up(table: Array, rows: Array) -> Array:

@@ -93,8 +93,6 @@ class Update:
     exact = False
     """Whether it is a draw from the conditional itself."""
     rejects = False
-    couples = False
-    """Whether it draws only by the methods of a source that can couple two chains."""
     view: Literal["density", "logits", "natural"] | None = "density"
     """What it asks its conditional for, so that the parts which stay the same can be prepared."""
 

@@ -46,7 +46,6 @@ def site_value(block: Block, state: Any) -> tuple[Any, ...]:
 class Enumeration(Update):
     name = "Gibbs by enumeration"
     exact = True
-    couples = True
     view = "logits"
 
     def step(self, conditional: Conditional, source: Source, tuning: Any, clock: Clock) -> Move:
@@ -58,7 +57,8 @@ class Enumeration(Update):
             drawn = source.choose_by_class(classes.chances, classes.of_sites)
             return Move(site_value(block, drawn))
         if count > _MOST_UNROLLED:
-            batch = min(count, max(_BATCH_SIZE // conditional.width, 1))
+            room = max(_BATCH_SIZE, count * math.prod(conditional.shape))
+            batch = min(count, max(room // conditional.width, 1))
             # Equal batches compile once; the states past the end repeat the last.
             states = jnp.minimum(jnp.arange(-(-count // batch) * batch, dtype=np.int32), count - 1)
             logits = lax.map(

@@ -68,7 +68,6 @@ def _walked(source: Source, free: Array, tuning: Tuning) -> Array:
 class RandomWalk(Update):
     name = "Metropolis"
     rejects = True
-    couples = True
 
     def initial_tuning(self, block: Block, shape: Shape) -> Tuning:
         size = Coordinates(block, shape).size
