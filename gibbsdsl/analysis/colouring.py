@@ -5,34 +5,16 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import combinations, product
 
 import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from gibbsdsl.analysis.incidence import Term
-from gibbsdsl.analysis.references import Reference
+from gibbsdsl.analysis.lattices import Lattice, find_lattice
 from gibbsdsl.ir.nodes import Shape
 
 _SMALLEST_LATTICE = 256
-_MOST_SUBLATTICES = 16
-Residues = tuple[int, ...]
-
-
-@dataclass(frozen=True)
-class Lattice:
-    """Colours made of sublattices: the sites with given residues modulo `periods`.
-
-    Periods of one make a single colour of the whole block.
-    """
-
-    periods: tuple[int, ...]
-    classes: tuple[tuple[Residues, ...], ...]
-
-    @property
-    def count(self) -> int:
-        return len(self.classes)
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +37,7 @@ def one_at_a_time(sites: Shape) -> Colouring:
 
 
 def _whole(sites: Shape) -> Lattice:
-    return Lattice((1,) * len(sites), (((0,) * len(sites),),))
+    return Lattice(tuple((range(n),) for n in sites), (((0,) * len(sites),),))
 
 
 def colour(terms: Sequence[Term], sites: Shape, lattices: bool = True) -> Colouring:
@@ -67,7 +49,7 @@ def colour(terms: Sequence[Term], sites: Shape, lattices: bool = True) -> Colour
     if (
         lattices
         and math.prod(sites) >= _SMALLEST_LATTICE
-        and (lattice := _lattice(coupling, sites))
+        and (lattice := find_lattice(coupling, sites))
     ):
         return lattice
     touches = sparse.hstack([sum(t.incidence[1:], t.incidence[0]) for t in coupling], format="csc")
@@ -87,59 +69,6 @@ def colour_sites(touches: sparse.csc_array) -> np.ndarray:
     touches = touches[:, widths > 1]
     colours = _two_colours(touches) if widths.max() == 2 else None
     return _greedy(touches.tocsr()) if colours is None else colours
-
-
-def _lattice(terms: Sequence[Term], sites: Shape) -> Lattice | None:
-    """The smallest periods under which any two references of a term differ in some residue."""
-    references = [reference for term in terms for reference in term.references]
-    if any(
-        r.members is not None or any(t.size != max(t.shape, default=1) for t in r.tables)
-        for r in references
-    ):
-        return None
-    couples = [couple for term in terms for couple in combinations(term.references, 2)]
-    offsets = [_offsets(*couple, sites) for couple in couples]
-    if any(steps is None for steps in offsets):
-        return None
-    steps = np.concatenate([s for s in offsets if s is not None])
-    choices = product(*(range(1, min(n, 8) + 1) for n in sites)) if len(sites) <= 4 else ()
-    for periods in sorted((p for p in choices if math.prod(p) <= _MOST_SUBLATTICES), key=math.prod):
-        shifts = steps % periods
-        if shifts.any(1).all():
-            return Lattice(periods, _join_sublattices(periods, np.unique(shifts, axis=0)))
-    return None
-
-
-def _offsets(first: Reference, second: Reference, sites: Shape) -> np.ndarray | None:
-    """The distinct steps from one reference to the other, if they are few, as in a stencil."""
-    differences = [b - a for a, b in zip(first.tables, second.tables, strict=True)]
-    if any(len(np.unique(difference.flat[:256])) > 16 for difference in differences):
-        return None
-    both = first.mask.value & second.mask.value
-    by_axis = []
-    for difference in differences:
-        shape = np.broadcast_shapes(difference.shape, both.shape)
-        by_axis.append(np.unique(np.broadcast_to(difference, shape)[np.broadcast_to(both, shape)]))
-    if any(len(steps) > 4 for steps in by_axis):
-        return None
-    return np.array(list(product(*by_axis)), int).reshape(-1, len(sites))
-
-
-def _join_sublattices(
-    periods: tuple[int, ...], shifts: np.ndarray
-) -> tuple[tuple[Residues, ...], ...]:
-    clashing = {tuple(shift) for shift in np.concatenate([shifts, -shifts % periods]).tolist()}
-    classes: list[list[Residues]] = []
-    for residues in product(*map(range, periods)):
-        for members in classes:
-            if not any(
-                tuple((np.subtract(residues, m) % periods).tolist()) in clashing for m in members
-            ):
-                members.append(residues)
-                break
-        else:
-            classes.append([residues])
-    return tuple(map(tuple, classes))
 
 
 def _two_colours(touches: sparse.csc_array) -> np.ndarray | None:

@@ -11,8 +11,8 @@ import numpy as np
 from jax import Array, lax
 
 from gibbsdsl.analysis.algebra import LOG_DET, NoRule, Statistic, coefficients
-from gibbsdsl.analysis.colouring import Lattice
 from gibbsdsl.analysis.incidence import Term
+from gibbsdsl.analysis.lattices import Lattice
 from gibbsdsl.analysis.structure import Structure
 from gibbsdsl.families.spaces import Space
 from gibbsdsl.ir.build import add_all, apply, move_axes, read, substitute, total, total_into
@@ -194,10 +194,8 @@ def local_graphs(structure: Structure) -> list[list[LocalGraph]]:
     """A graph for each stage of each run of colours. The planner and the sweep share them."""
     if "locals" not in structure.notes:
         colouring = structure.colouring
-        periods = colouring.periods if isinstance(colouring, Lattice) else ()
-        layouts: dict[Node, Layout] = {
-            leaf: Layout(leaf, periods) for leaf in structure.block.leaves
-        }
+        combs = colouring.combs if isinstance(colouring, Lattice) else ()
+        layouts: dict[Node, Layout] = {leaf: Layout(leaf, combs) for leaf in structure.block.leaves}
         sums = find_running_sums(structure)
         structure.notes["locals"] = [
             [LocalGraph(structure, stage, layouts, sums) for stage in run]

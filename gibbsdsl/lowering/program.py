@@ -28,7 +28,7 @@ def make_layouts(graph: Graph, structures: Sequence[Structure]) -> dict[Node, La
     layouts: dict[Node, Layout] = {latent.leaf: Layout(latent.leaf) for latent in graph.latents}
     for structure in structures:
         own = local_graphs(structure)[0][0].layouts
-        layouts |= {leaf: layout for leaf, layout in own.items() if layout.periods}
+        layouts |= {leaf: layout for leaf, layout in own.items() if layout.combs}
     return layouts
 
 
@@ -180,8 +180,8 @@ class StepProgram:
         for layout, own, value in zip(self._own, parts, values, strict=True):
             if stage.whole:
                 written.append(layout.split(value))
-            elif stage.residues is not None:
-                position = layout.position(stage.residues)
+            elif stage.sublattice is not None:
+                position = layout.position(stage.sublattice)
                 written.append((*own[:position], value, *own[position + 1 :]))
             else:
                 sites = map(Scope({COLOUR: colour}), write_sites(stage, self.block))

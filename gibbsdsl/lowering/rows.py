@@ -12,7 +12,7 @@ from scipy import sparse
 from gibbsdsl.analysis.incidence import Term
 from gibbsdsl.analysis.references import Reference
 from gibbsdsl.ir.nodes import Shape, varying_axes
-from gibbsdsl.ir.tables import along, compress, flatten, grid, take
+from gibbsdsl.ir.tables import along, compress, flatten, grid, nearest, take
 from gibbsdsl.lowering.stages import Stage
 
 _WIDE = 16
@@ -96,15 +96,6 @@ def _inverses(reference: Reference, term: Term) -> list[Inverse] | None:
     return inverses
 
 
-def _nearest(table: np.ndarray, found: np.ndarray) -> np.ndarray:
-    """`table` with each unused entry taken from a neighbour, so that its reads stay regular."""
-    flat, usable = table.ravel(), np.flatnonzero(found)
-    if not len(usable):
-        return np.zeros_like(table)
-    nearest = np.minimum(np.cumsum(found.ravel()) - found.ravel(), len(usable) - 1)
-    return flat[usable[nearest]].reshape(table.shape)
-
-
 def _with_other_axes(
     term: Term, placed: dict[int, np.ndarray], shape: Shape
 ) -> tuple[Shape, list[np.ndarray]]:
@@ -121,7 +112,7 @@ def _by_inverse(term: Term, stage: Stage, which: int, inverses: list[Inverse]) -
     for (axis, inverse, is_read), site in zip(inverses, stage.sites, strict=True):
         real = real & compress(is_read[site])
         if axis is not None:
-            placed[axis] = _nearest(inverse[site], is_read[site])
+            placed[axis] = nearest(inverse[site], is_read[site])
     shape, positions = _with_other_axes(term, placed, stage.shape)
     real = real & compress(take(term.references[which].mask.value, positions))
     for earlier in term.references[:which]:

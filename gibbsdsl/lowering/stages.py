@@ -7,11 +7,12 @@ in this package has a last axis for those colours, of length one where it is the
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from gibbsdsl.analysis.colouring import Lattice, Residues
+from gibbsdsl.analysis.lattices import Comb, Lattice, Sublattice
 from gibbsdsl.analysis.structure import Structure
 from gibbsdsl.ir.nodes import Shape
 from gibbsdsl.ir.tables import along
@@ -28,7 +29,7 @@ class Stage:
     """For each of the block's axes, where each site lies along it."""
     real: np.ndarray
     """False for the sites that only pad a small colour to the stage's shape."""
-    residues: Residues | None = None
+    sublattice: Sublattice | None = None
     whole: bool = False
 
     @property
@@ -45,7 +46,7 @@ def make_stages(structure: Structure) -> list[tuple[Stage, ...]]:
     colouring, sites = structure.colouring, structure.block.shape
     if isinstance(colouring, Lattice):
         return [
-            tuple(_sublattice(sites, colouring.periods, r, number) for r in members)
+            tuple(_sublattice(colouring.combs, own, number) for own in members)
             for number, members in enumerate(colouring.classes)
         ]
     work = np.ones(math.prod(sites))
@@ -67,17 +68,15 @@ def make_stages(structure: Structure) -> list[tuple[Stage, ...]]:
     return stages
 
 
-def _sublattice(sites: Shape, periods: Shape, residues: Residues, number: int) -> Stage:
-    steps = [np.arange(r, n, p) for r, n, p in zip(residues, sites, periods, strict=True)]
-    tables = tuple(along(step, axis - 1) for axis, step in enumerate(steps, -len(steps)))
-    return Stage(
-        tuple(map(len, steps)),
-        np.array([number]),
-        tables,
-        np.array(True),
-        residues,
-        math.prod(periods) == 1,
+def _sublattice(combs: Sequence[Comb], sublattice: Sublattice, number: int) -> Stage:
+    strands = [comb[strand] for comb, strand in zip(combs, sublattice, strict=True)]
+    tables = tuple(
+        along(np.arange(own.start, own.stop, own.step), axis - 1)
+        for axis, own in enumerate(strands, -len(strands))
     )
+    whole = all(len(comb) == 1 for comb in combs)
+    shape = tuple(map(len, strands))
+    return Stage(shape, np.array([number]), tables, np.array(True), sublattice, whole)
 
 
 def _runs(costs: np.ndarray) -> list[np.ndarray]:

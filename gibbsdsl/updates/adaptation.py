@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import reduce
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -10,6 +11,8 @@ from jax import Array, lax
 
 from gibbsdsl.ir.nodes import Shape
 from gibbsdsl.updates.base import Clock
+
+_MOST_UNROLLED = 16
 
 
 class Spread(NamedTuple):
@@ -29,7 +32,13 @@ class Tuning(NamedTuple):
 
     def colour(self, noise: Array) -> Array:
         """White noise with the covariance of the site."""
-        return noise if self.spread is None else _times(self.spread.root, noise)
+        if self.spread is None:
+            return noise
+        if noise.shape[-1] > _MOST_UNROLLED:
+            return _times(self.spread.root, noise)
+        # XLA adds columns in vectors, but the entries of a row one by one.
+        columns = (self.spread.root[..., i] * noise[..., i, None] for i in range(noise.shape[-1]))
+        return reduce(jnp.add, columns)
 
 
 def initial(shape: Shape, scale: Array, size: int) -> Tuning:

@@ -191,6 +191,8 @@ def padded_neighbours(x):
 STENCILS = {
     "free": ((17, 20), lambda x: (x[1:] * x[:-1], x[:, 1:] * x[:, :-1])),
     "odd periodic": ((17, 19), lambda x: (x * jnp.roll(x, 1, 0), x * jnp.roll(x, 1, 1))),
+    "seams": ((13, 21), lambda x: (x * jnp.roll(x, (1, 1), (0, 1)), x * jnp.roll(x, -1, 1))),
+    "wide ring": ((302,), lambda x: (x * jnp.roll(x, 1) * jnp.roll(x, 2),)),
     "diagonal": ((16, 18), lambda x: (x[1:, 1:] * x[:-1, :-1], x[1:, :-1] * x[:-1, 1:], x[3] ** 3)),
     "padded": ((25, 14), lambda x: (padded_neighbours(x),)),
     "cube": ((6, 8, 7), lambda x: tuple(jnp.diff(x, axis=a) ** 2 for a in range(3))),
