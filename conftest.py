@@ -12,6 +12,14 @@ def pytest_configure(config):
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+@pytest.fixture(autouse=True)
+def own_plans():
+    """A test that patches the library must not meet the plan that another test left."""
+    from gibbsdsl.engine.reuse import forget
+
+    forget()
+
+
 @pytest.fixture(autouse=True, scope="session")
 def own_cache(tmp_path_factory):
     """The tests keep out of the user's cache of compiled programs, unless they are given one."""

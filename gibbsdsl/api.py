@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from contextlib import nullcontext
 from functools import partial
 from typing import Any
@@ -19,6 +19,7 @@ from gibbsdsl.engine.jobs import Job
 from gibbsdsl.engine.options import Options, as_folder, whole_number
 from gibbsdsl.engine.programs import find_device
 from gibbsdsl.engine.recording import Recorder, Selection
+from gibbsdsl.engine.reuse import memo_for
 from gibbsdsl.engine.starting import Starter
 from gibbsdsl.errors import ModelError
 from gibbsdsl.model.model import Model
@@ -29,7 +30,6 @@ from gibbsdsl.random.source import seed_words
 from gibbsdsl.sweep.kernel import Kernel
 from gibbsdsl.sweep.scans import Scan, as_scan
 from gibbsdsl.tracing.builder import trace
-from gibbsdsl.tracing.graph import Graph
 
 Updates = Iterable[Request] | Request
 Names = Iterable[str] | str
@@ -98,8 +98,14 @@ def sample(
         selection = Selection(graph, keep, summarize)
         check_names(graph, selection.kept + selection.summarized)
         selection.require_memory(options.chains, 1 if options.folder else options.draws)
-        recorder = Recorder(_kernel(graph, updates, scan, options.init), selection)
-        return conclude(Job(recorder, options, hardware, checkpoint), progress)
+        order = as_scan(scan)
+        memo = memo_for(graph, updates, order, selection.kept, selection.summarized)
+        chosen = memo("plan", partial(make_plan, graph, updates, order.weighted))
+        given = read_init(chosen.graph, options.init, options.superchains or options.chains)
+        recorder = memo(
+            ("recorder", *given[0]), lambda: Recorder(Kernel(chosen, order, given[0]), selection)
+        )
+        return conclude(Job(recorder, given, options, hardware, checkpoint, memo), progress)
 
 
 def _claimed(options: Options, hardware: Hardware) -> Any:
@@ -173,17 +179,11 @@ def compile(
             f"`with jax.enable_x64({not jax.config.jax_enable_x64}):`, or leave `dtype` out."
         )
     with jax.core.eval_context():  # Setting up runs at once, even under the caller's `jit`.
-        kernel = _kernel(trace(model, data, fix, coords), updates, scan, init)
-        given = read_init(kernel.graph, init, 1)
-        starter = Starter(kernel.graph, seed_words(0), given, find_device(None))
-        return embed(kernel, starter, whole_number("warmup", warmup, 0))
-
-
-def _kernel(graph: Graph, updates: Updates, scan: str | Scan, init: Any) -> Kernel:
-    scan = as_scan(scan)
-    chosen = make_plan(graph, updates, scan.weighted)
-    starts = read_init(chosen.graph, init, len(init) if isinstance(init, Sequence) else 1)
-    return Kernel(chosen, scan, starts[0] if starts else ())
+        order = as_scan(scan)
+        chosen = make_plan(trace(model, data, fix, coords), updates, order.weighted)
+        given = read_init(chosen.graph, init, 1)
+        starter = Starter(chosen.graph, seed_words(0), given, find_device(None))
+        return embed(Kernel(chosen, order, given[0]), starter, whole_number("warmup", warmup, 0))
 
 
 def _precision(dtype: Any) -> partial[Any]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -14,6 +14,7 @@ from jax import Array, lax
 
 from gibbsdsl.engine.programs import Program
 from gibbsdsl.engine.recording import Moments, Record, Recorder
+from gibbsdsl.engine.rows import Rows, padded
 from gibbsdsl.random.source import Source
 from gibbsdsl.random.stock import Ledger, Stock, Stocked, empty_stock
 from gibbsdsl.sweep.kernel import Kernel, State
@@ -110,28 +111,10 @@ class Advance:
         lead = chains or self.width, self.capacity if draws is None else draws
         return jax.tree.map(lambda row: np.empty(lead + row.shape[1:], row.dtype), self._rows)
 
-    def groups(
-        self, starts: Sequence[Mapping[str, np.ndarray]], firsts: Sequence[int] | None = None
-    ) -> list[Group]:
-        """The chains at their starts: all groups, or those that begin with the chains `firsts`.
-
-        Copies of the last chain fill up the last group.
-        """
-        groups = []
-        for first in range(0, len(starts), self.width) if firsts is None else firsts:
-            chains = np.minimum(np.arange(first, first + self.width), len(starts) - 1).astype(
-                np.uint32
-            )
-            groups.append(
-                self.begin(
-                    chains,
-                    {
-                        name: np.stack([starts[c][name] for c in chains.tolist()])
-                        for name in starts[0]
-                    },
-                )
-            )
-        return groups
+    def group(self, starts: Rows, rows: np.ndarray, first: int) -> Group:
+        """The group that begins with chain `first`. Copies of the last chain fill up the last."""
+        chains = padded(first, self.width, len(rows))
+        return self.begin(chains.astype(np.uint32), starts[rows[chains]])
 
     def _begin(self, chain: Array, values: dict[str, Array]) -> Group:
         return Group(chain, self.kernel.initial(values), self.recorder.blank_moments())

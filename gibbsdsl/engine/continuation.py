@@ -16,6 +16,7 @@ import numpy as np
 import xarray as xr
 
 from gibbsdsl.engine.chains import Group
+from gibbsdsl.engine.rows import Rows
 from gibbsdsl.errors import ModelError
 from gibbsdsl.families.spaces import Space
 from gibbsdsl.sweep.kernel import Kernel, State
@@ -113,7 +114,7 @@ class Continuation:
     def chains(self) -> int:
         return int(self.saved.sizes["chain"])
 
-    def values(self, graph: Graph) -> list[dict[str, np.ndarray]]:
+    def values(self, graph: Graph) -> Rows:
         """Each chain's stored values."""
         found = {}
         for latent in graph.latents:
@@ -128,9 +129,7 @@ class Continuation:
                     "Continue with the same model, or pass starting values as a dict."
                 )
             found[latent.name] = array.to_numpy().astype(latent.leaf.dtype)
-        return [
-            {name: array[chain] for name, array in found.items()} for chain in range(self.chains)
-        ]
+        return Rows(found)
 
     def _pooled(self, graph: Graph, pool: Latent) -> xr.DataArray | None:
         """The value of a pool whose members were saved one by one."""

@@ -28,10 +28,10 @@ def of_model(graph: Graph) -> str:
 
 
 def digest(value: Any) -> str:
-    return _Digests().of(value)
+    return Digests().of(value)
 
 
-class _Digests:
+class Digests:
     def __init__(self) -> None:
         self._nodes: dict[Node, str] = {}
         self._functions: dict[Function, str] = {}
@@ -42,11 +42,7 @@ class _Digests:
                 self._nodes[node] = self._of_node(node)
             return self._nodes[value]
         if isinstance(value, np.ndarray | jax.Array):
-            array = np.asarray(value)
-            if array.dtype.kind not in "biuf":
-                return self.of([str(item) for item in array.flat])
-            contents = hashlib.sha256(np.ascontiguousarray(array).data).hexdigest()
-            return f"{array.dtype}{array.shape}{contents}"
+            return self.of_array(np.asarray(value))
         if isinstance(value, Declaration):
             return repr((value.kind, value.name, value.joint, value.symmetric))
         if dataclasses.is_dataclass(value) and not isinstance(value, type):
@@ -57,6 +53,15 @@ class _Digests:
             return _hashed(sorted(map(self.of, value)))
         if isinstance(value, list | tuple):
             return _hashed(map(self.of, value))
+        return self.of_other(value)
+
+    def of_array(self, array: np.ndarray) -> str:
+        if array.dtype.kind not in "biuf":
+            return self.of([str(item) for item in array.flat])
+        contents = hashlib.sha256(np.ascontiguousarray(array).data).hexdigest()
+        return f"{array.dtype}{array.shape}{contents}"
+
+    def of_other(self, value: Any) -> str:
         text = repr(value)
         return text if isinstance(value, str | bytes) else re.sub(r"0x[0-9a-f]+", "", text)
 

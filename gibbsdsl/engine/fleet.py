@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import product
@@ -16,6 +16,8 @@ from gibbsdsl.engine.chains import Advance, Group, Leg, group_width
 from gibbsdsl.engine.hosts import Hosts
 from gibbsdsl.engine.programs import find_device
 from gibbsdsl.engine.recording import Record, Recorder
+from gibbsdsl.engine.reuse import Memo
+from gibbsdsl.engine.rows import Rows, joined
 from gibbsdsl.errors import ModelError
 
 Legs = Sequence[tuple[int, Leg]]
@@ -46,14 +48,15 @@ class Hardware:
 
 class Fleet:
     def __init__(
-        self, recorder: Recorder, chains: int, seed: np.ndarray, hardware: Hardware
+        self, recorder: Recorder, chains: int, seed: np.ndarray, hardware: Hardware, memo: Memo
     ) -> None:
         self.chains, self.hosts, self._seed = chains, hardware.hosts, seed
         self._x64 = jax.config.jax_enable_x64
         devices, on_cpu = hardware.devices, hardware.devices[0].platform == "cpu"
         each = chains if on_cpu else math.ceil(chains / sum(self.hosts.exchange(len(devices))))
         width = group_width(recorder.kernel, each, devices[0].platform)
-        self.advance = Advance(recorder, width, devices[0])
+        shape = recorder, width, devices[0]
+        self.advance = memo(shape, lambda: Advance(*shape))
         numbers = np.array_split(np.arange(math.ceil(chains / width)), self.hosts.count)
         self._firsts: list[int] = (numbers[self.hosts.index] * width).tolist()
         """The first chain of each of this host's groups."""
@@ -67,8 +70,9 @@ class Fleet:
         """One for each device, or on a CPU for each core."""
         return max(min(cores * self._on_cpu, len(self._firsts)), len(self._programs), 1)
 
-    def start(self, starts: Sequence[Mapping[str, np.ndarray]]) -> None:
-        self._groups = self.advance.groups(starts, self._firsts)
+    def start(self, starts: Rows, rows: np.ndarray) -> None:
+        """Put each chain at its one of the `rows` of `starts`."""
+        self._groups = [self.advance.group(starts, rows, first) for first in self._firsts]
         if len(self._programs) > 1:
             self._groups = [
                 jax.device_put(group, self._programs[i % len(self._programs)].device)
@@ -82,7 +86,7 @@ class Fleet:
         """A field of all the groups as one, without the chains that only fill the last group."""
         own = jax.device_get([getattr(group, field) for group in self._groups])
         trees = [tree for found in self.hosts.exchange(own) for tree in found]
-        return jax.tree.map(lambda *arrays: np.concatenate(arrays)[: self.chains], *trees)
+        return jax.tree.map(lambda *arrays: joined(arrays)[: self.chains], *trees)
 
     def move(self, legs: Legs, record: Record, pool: ThreadPoolExecutor, threads: int) -> None:
         """Take every chain through `legs`, and put the draws in `record`."""

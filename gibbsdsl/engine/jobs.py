@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import secrets
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
@@ -17,11 +16,12 @@ from gibbsdsl.engine.chains import Group
 from gibbsdsl.engine.checkpoints import Checkpoint
 from gibbsdsl.engine.continuation import Continuation
 from gibbsdsl.engine.fleet import Fleet, Hardware
-from gibbsdsl.engine.inits import read_init, share_a_start
-from gibbsdsl.engine.options import Options
+from gibbsdsl.engine.inits import Given, share_a_start
+from gibbsdsl.engine.options import Options, seed_or_fresh
 from gibbsdsl.engine.probing import checked_starts
 from gibbsdsl.engine.progress import Progress, Schedule
 from gibbsdsl.engine.recording import Recorder
+from gibbsdsl.engine.reuse import Memo
 from gibbsdsl.engine.starting import Starter
 from gibbsdsl.errors import ModelError
 from gibbsdsl.random.source import seed_words
@@ -35,22 +35,22 @@ class Job:
     def __init__(
         self,
         recorder: Recorder,
+        given: list[Given],
         options: Options,
         hardware: Hardware,
         checkpoint: Checkpoint | None,
+        memo: Memo,
     ) -> None:
         self.kernel, self.selection, self.options = recorder.kernel, recorder.selection, options
-        self._given = read_init(
-            self.kernel.graph, options.init, options.superchains or options.chains
-        )
+        self._given, self._memo = given, memo
         self.dispersed = not share_a_start(self._given)
         if options.seed is not None:
             self.seed = options.seed
         elif checkpoint:
             self.seed = checkpoint.call["seed"]
         else:
-            self.seed = hardware.hosts.by_first(lambda: secrets.randbits(63))
-        self.fleet = Fleet(recorder, options.chains, seed_words(self.seed), hardware)
+            self.seed = hardware.hosts.by_first(lambda: seed_or_fresh(None))
+        self.fleet = Fleet(recorder, options.chains, seed_words(self.seed), hardware, memo)
         self._example = self.fleet.advance.begin.results
         if hardware.hosts.count > 1:
             self._require_one_call(hardware.hosts.exchange(self.call))
@@ -100,12 +100,12 @@ class Job:
 
     def _start(self, device: Any) -> Progress:
         options, kernel, earlier = self.options, self.kernel, self.options.earlier
-        given = read_init(kernel.graph, None, options.chains) if earlier else self._given
+        given = [Given()] * options.chains if earlier else self._given
         width = min(self.fleet.advance.width, len(given))
-        starter = Starter(kernel.graph, seed_words(self.seed), given, device, width)
+        starter = Starter(kernel.graph, seed_words(self.seed), given, device, width, self._memo)
         ends = earlier.values(kernel.graph) if earlier else None
         starts = checked_starts(kernel.plan, starter, ends)
-        self.fleet.start(starts if earlier else [starts[i] for i in options.superchain_ids])
+        self.fleet.start(starts, np.arange(options.chains) if earlier else options.superchain_ids)
         warmup = options.warmup
         if earlier and earlier.fits(kernel, self._example.state):
             self.fleet.change(partial(earlier.restored, kernel))
@@ -145,7 +145,7 @@ class Job:
                 moments=moments
             )
 
-        self.fleet.start(saved.values(self.kernel.graph))
+        self.fleet.start(saved.values(self.kernel.graph), np.arange(saved.chains))
         self.fleet.change(restored)
         if not tuned:
             self.fleet.warm_up(self.options.warmup)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import secrets
 from dataclasses import dataclass
 from numbers import Real
 from pathlib import Path
@@ -99,6 +100,10 @@ def _target(ess: Any, max_draws: Any, draws: int) -> tuple[float | None, int | N
             f"`max_draws` is {max_draws}, but the first attempt has {draws} `draws`. Lower `draws`."
         )
     return float(ess), max_draws and int(max_draws)
+
+
+def seed_or_fresh(seed: Any) -> int:
+    return secrets.randbits(63) if seed is None else whole_number("seed", seed, 0)
 
 
 def whole_number(name: str, value: Any, least: int) -> int:

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from itertools import islice
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from gibbsdsl.engine.chains import CHECKS, seeded
-from gibbsdsl.engine.inits import Given
-from gibbsdsl.engine.programs import Program
+from gibbsdsl.engine.rows import Rows
 from gibbsdsl.engine.starting import Starter, refuse_invalid
 from gibbsdsl.errors import ModelError
 from gibbsdsl.families.spaces import Finite
@@ -23,13 +23,11 @@ from gibbsdsl.tracing.indexing import out_of_range
 _PROBE_WORK = 2**22
 
 
-def checked_starts(
-    plan: Plan, starter: Starter, earlier: Sequence[Given] | None = None
-) -> list[Given]:
+def checked_starts(plan: Plan, starter: Starter, earlier: Rows | None = None) -> Rows:
     """Each chain's start, once the model has passed every check."""
     graph, example = plan.graph, (starter.seed, np.uint32(0), starter.example.values)
     checks = [
-        (step, Program(seeded(check, CHECKS), starter.device, *example))
+        (step, starter.program(id(step), seeded(check, CHECKS), *example))
         for step in plan.steps
         if (check := make_check(graph, step)) is not None
     ]
@@ -43,9 +41,10 @@ def checked_starts(
     starts = starter.starts(earlier)
     # Values such as 0 and 1, which users like to start from, hide many slips.
     others = starter.probes([Spread()] * 3 if checks else [])
-    states = [probe.values for probe in others if np.isfinite(probe.totals).all()] + starts
+    states = [probe.values for probe in others if np.isfinite(probe.totals).all()]
+    states += islice(starts, 4 - len(states))
     for step, program in checks:
-        for turn, values in enumerate(states[:4]):
+        for turn, values in enumerate(states):
             finding = jax.device_get(program(starter.seed, np.uint32(turn), values))
             if fault := explain(step, finding):
                 raise ModelError(fault)

@@ -9,7 +9,7 @@ import threading
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -39,11 +39,17 @@ def thread_count() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def progress_bar(shown: bool, **options: Any) -> Any:
+    from tqdm import tqdm
+
+    watched = sys.stderr.isatty() or "ipykernel" in sys.modules  # Logs get no bar.
+    return tqdm(disable=not (shown and watched), **options)
+
+
 class Runner:
     def __init__(self, fleet: Fleet, progress: Progress, sink: Sink, shown: bool) -> None:
         self.fleet, self.progress, self.sink = fleet, progress, sink
-        watched = sys.stderr.isatty() or "ipykernel" in sys.modules  # Logs get no bar.
-        self._shown = shown and watched and fleet.hosts.index == 0
+        self._shown = shown and fleet.hosts.index == 0
         self._signalled, self._sweeps = False, 1
         self._threads = fleet.threads(thread_count())
         blank = fleet.advance.begin.results.moments
@@ -75,25 +81,16 @@ class Runner:
         """Run to the end of the schedule."""
         schedule = self.progress.schedule
         self.sink.begin(self.progress)
-        with self._bar() as bar, ThreadPoolExecutor(self._threads) as pool:
+        done, total = (end - schedule.start for end in (self.progress.sweep, schedule.end))
+        bar = progress_bar(self._shown, initial=done, total=total, unit="sweep")
+        with bar, ThreadPoolExecutor(self._threads) as pool:
             while self.progress.sweep < schedule.end and not self.interrupted():
                 before = self.progress.sweep
                 self._round(pool)
-                if bar is not None:
-                    bar.set_description(("sampling", "warm-up")[before < schedule.sampling], False)
-                    bar.update(self.progress.sweep - before)
+                bar.set_description(("sampling", "warm-up")[before < schedule.sampling], False)
+                bar.update(self.progress.sweep - before)
         now = self.progress.with_segment(self.fleet.gathered("moments"))
         return Run(self.sink.end(self.progress), now.halves, now.draws, now.sweep < schedule.end)
-
-    def _bar(self) -> Any:
-        if not self._shown:
-            return nullcontext()
-        from tqdm import tqdm
-
-        schedule, sweep = self.progress.schedule, self.progress.sweep
-        return tqdm(
-            initial=sweep - schedule.start, total=schedule.end - schedule.start, unit="sweep"
-        )
 
     def _round(self, pool: ThreadPoolExecutor) -> None:
         before, began = self.progress, time.perf_counter()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import cached_property, partial
 from typing import Any
 
@@ -13,6 +13,8 @@ import numpy as np
 from gibbsdsl.engine.chains import REPAIR, STARTS, batched, seeded
 from gibbsdsl.engine.inits import Given
 from gibbsdsl.engine.programs import Program
+from gibbsdsl.engine.reuse import Memo
+from gibbsdsl.engine.rows import Rows, joined, padded
 from gibbsdsl.errors import ModelError
 from gibbsdsl.sweep.repair import Repair
 from gibbsdsl.sweep.starts import Spread, Start, assess, find_start
@@ -24,46 +26,63 @@ _SPARE_CHAIN = 2**31
 
 class Starter:
     def __init__(
-        self, graph: Graph, seed: np.ndarray, given: Sequence[Given], device: Any, width: int = 1
+        self,
+        graph: Graph,
+        seed: np.ndarray,
+        given: Sequence[Given],
+        device: Any,
+        width: int = 1,
+        memo: Memo | None = None,
     ) -> None:
         self.graph, self.seed, self.given, self.device = graph, seed, given, device
         self.has_repaired = False
-        self._width = width
+        self._width, self._memo = width, memo or Memo()
         start = batched(seeded(partial(find_start, graph), STARTS), width)
-        self._start = Program(start, device, *self._stacked([(0, given[0], Spread())]))
+        self._start = self.program(
+            ("start", *given[0]), start, *self._arguments([0], given, [Spread()], 0)
+        )
         self.example: Start = jax.tree.map(
             lambda a: jax.ShapeDtypeStruct(a.shape[1:], a.dtype), self._start.results
         )
 
-    def _stacked(self, jobs: list[tuple[int, Given, Spread]]) -> Any:
-        """The arguments for one group, which copies of the last job fill up."""
-        chains, given, spreads = zip(*jobs, *jobs[-1:] * (self._width - len(jobs)), strict=True)
+    def program(self, name: Hashable, function: Callable[..., Any], *examples: Any) -> Program:
+        """A program that later calls with this model and data find again by its `name`."""
+        key = name, self._width, self.device
+        return self._memo(key, lambda: Program(function, self.device, *examples))
+
+    def _arguments(
+        self, chains: Sequence[int], given: Sequence[Given], spreads: Sequence[Spread], first: int
+    ) -> Any:
+        """Those of the group that begins at `first`."""
+        rows = padded(first, self._width, len(chains)).tolist()
         return (
             np.tile(self.seed, (self._width, 1)),
-            np.array(chains, np.uint32),
-            {name: np.stack([one[name] for one in given]) for name in given[0]},
-            Spread(*np.array(spreads, jnp.result_type(float)).T.copy()),
+            np.array([chains[i] for i in rows], np.uint32),
+            {name: np.stack([given[i][name] for i in rows]) for name in given[0]},
+            Spread(*np.array([spreads[i] for i in rows], jnp.result_type(float)).T.copy()),
         )
 
-    def _attempts(self, jobs: list[tuple[int, Given, Spread]]) -> Iterator[Start]:
-        for first in range(0, len(jobs), self._width):
-            group = jobs[first : first + self._width]
-            yield from _unstacked(self._start(*self._stacked(group)), len(group))
+    def _attempts(
+        self, chains: Sequence[int], given: Sequence[Given], spreads: Sequence[Spread]
+    ) -> Iterator[Start]:
+        """One group after another."""
+        for first in range(0, len(chains), self._width):
+            found = jax.device_get(self._start(*self._arguments(chains, given, spreads, first)))
+            yield _at(found, slice(len(chains) - first))
 
-    def _assessed(self, states: Sequence[Given]) -> Iterator[Start]:
-        def stacked(first: int) -> Given:
-            group = [states[min(first + i, len(states) - 1)] for i in range(self._width)]
-            return {name: np.stack([one[name] for one in group]) for name in states[0]}
-
+    def _assessed(self, states: Rows) -> Iterator[Start]:
         function = batched(lambda own: assess(self.graph, own, {}), self._width)
-        program = Program(function, self.device, stacked(0))
         for first in range(0, len(states), self._width):
-            yield from _unstacked(program(stacked(first)), min(self._width, len(states) - first))
+            group = states[padded(first, self._width, len(states))]
+            found = jax.device_get(self.program("assess", function, group)(group))
+            yield _at(found, slice(len(states) - first))
 
     def probes(self, spreads: Sequence[Spread]) -> Iterator[Start]:
         """A state for each of `spreads`, which may be infeasible and ignores `init`."""
         free = {name: np.full_like(value, np.nan) for name, value in self.given[0].items()}
-        return self._attempts([(_SPARE_CHAIN + i, free, s) for i, s in enumerate(spreads)])
+        chains = range(_SPARE_CHAIN, _SPARE_CHAIN + len(spreads))
+        for group in self._attempts(chains, [free] * len(spreads), spreads):
+            yield from (_at(group, row) for row in range(len(group.totals)))
 
     @cached_property
     def repair(self) -> Repair:
@@ -80,11 +99,18 @@ class Starter:
             seeded(self.repair, REPAIR), self.device, self.seed, np.uint32(0), self.example
         )
 
-    def starts(self, earlier: Sequence[Given] | None = None) -> list[Given]:
+    def starts(self, earlier: Rows | None = None) -> Rows:
         """Feasible stored values for each chain. `earlier` has those at which another run ended."""
-        jobs = [(chain, given, Spread()) for chain, given in enumerate(self.given)]
-        found = self._assessed(earlier) if earlier else self._attempts(jobs)
-        return [self._feasible(chain, start) for chain, start in enumerate(found)]
+        count = len(self.given)
+        attempts = self._attempts(range(count), self.given, [Spread()] * count)
+        groups = self._assessed(earlier) if earlier else attempts
+        found: Start = jax.tree.map(lambda *arrays: joined(arrays), *groups)
+        sound = np.all([np.isfinite(found.totals).all(1), *found.holds.values()], 0)
+        values = found.values if sound.all() else jax.tree.map(np.copy, found.values)
+        for chain in np.flatnonzero(~sound):
+            for name, value in self._feasible(chain, _at(found, chain)).items():
+                values[name][chain] = value
+        return Rows(values)
 
     def _feasible(self, chain: int, start: Start) -> Given:
         for name, holds in start.holds.items():
@@ -112,9 +138,8 @@ class Starter:
         return start.values
 
 
-def _unstacked(starts: Start, count: int) -> Iterator[Start]:
-    arrays, tree = jax.tree.flatten(jax.device_get(starts))
-    return (jax.tree.unflatten(tree, [a[i] for a in arrays]) for i in range(count))
+def _at(starts: Start, rows: int | slice) -> Start:
+    return jax.tree.map(lambda array: array[rows], starts)
 
 
 def _culprits(graph: Graph, flags: np.ndarray) -> str:

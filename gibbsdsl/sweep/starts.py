@@ -19,6 +19,7 @@ from gibbsdsl.families.spaces import (
     PositiveDefinite,
     Simplex,
 )
+from gibbsdsl.ir.bounds import bounds
 from gibbsdsl.ir.evaluate import Scope
 from gibbsdsl.ir.nodes import Node, Tensor, data
 from gibbsdsl.ir.stacking import stack_alike
@@ -27,6 +28,7 @@ from gibbsdsl.tracing.graph import Graph, Latent
 from gibbsdsl.updates.base import per_site
 
 ATTEMPTS = 12
+_SAFE = 1e20
 
 
 class Spread(NamedTuple):
@@ -53,9 +55,14 @@ class Start(NamedTuple):
         return jnp.isfinite(self.totals).all(-1)
 
 
-def assess(graph: Graph, values: dict[str, Array], holds: dict[str, Array]) -> Start:
-    scope = graph.scope(values)
-    terms = _each(scope, [factor.terms.node for factor in graph.factors], _total)
+def assess(
+    graph: Graph, values: dict[str, Array], holds: dict[str, Array], roughly: bool = False
+) -> Start:
+    """`roughly` puts a total of zero for each factor that is sure to be finite."""
+    scope, nodes = graph.scope(values), [factor.terms.node for factor in graph.factors]
+    if roughly:
+        nodes = [data(0.0, x.dtype) if np.abs(bounds(x)).max() < _SAFE else x for x in nodes]
+    terms = _each(scope, nodes, _total)
     ranges = [
         _each(scope, [use.node for use in graph.index_uses], end) for end in (jnp.min, jnp.max)
     ]
@@ -130,7 +137,8 @@ def _scatter(graph: Graph, source: Source, given: Mapping[str, Array], spread: S
             stored = jnp.where(per_site(free, stored), stored, latent.space.encode(value, *ends))
         known[latent.leaf] = stored = lax.optimization_barrier(stored)
         scope = scope.bind({latent.leaf: stored})
-    return assess(graph, {latent.name: known[latent.leaf] for latent in graph.latents}, holds)
+    values = {latent.name: known[latent.leaf] for latent in graph.latents}
+    return assess(graph, values, holds, roughly=True)
 
 
 def _dispersed(
