@@ -18,6 +18,8 @@ _TINY, _HUGE = 1e-300, 1e300
 
 
 def bounds(root: Node) -> Bounds:
+    if "bounds" in root.notes:
+        return root.notes["bounds"]
     with np.errstate(all="ignore"):
         for node in walk([root], Where(lambda node: "bounds" in node.notes)):
             low, high = _bounds(node)
@@ -58,6 +60,8 @@ def _bounds(node: Node) -> Bounds:
     if node.dtype.kind == "c":
         return UNKNOWN
     if isinstance(node, Data):
+        if node.size == 1:
+            return (node.value.item(),) * 2
         return (node.value.min(), node.value.max()) if node.size else (0, 0)
     if node.dtype == np.bool_:
         return 0, 1

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from functools import reduce
+from functools import cache, lru_cache, reduce
 from typing import Any
 
 import jax
@@ -30,7 +30,8 @@ from gibbsdsl.ir.nodes import (
 from gibbsdsl.ir.operations import OPERATIONS, ORDERINGS, PREDICATES
 from gibbsdsl.ir.tables import compress, grid, is_axis, take
 
-Index = Node | np.ndarray | int
+type Index = Node | np.ndarray | int
+_common_shape = lru_cache(4096)(np.broadcast_shapes)
 _COSTLY = frozenset(
     {
         "exp",
@@ -61,7 +62,7 @@ def apply(operation: str, *arguments: Node | float, parameter: Any = None) -> No
     """An elementwise operation. Python numbers take the type of the nodes beside them."""
     tests = int(operation == "where")
     types = [a.dtype for a in arguments[tests:] if isinstance(a, Node)]
-    dtype = np.result_type(*([own for own in types if own.kind == "f"] or types))
+    dtype = _common_type(*types)
     operands = tuple(
         data(a, dtype) if not isinstance(a, Node) else a if i < tests else convert(a, dtype)
         for i, a in enumerate(arguments)
@@ -77,8 +78,14 @@ def apply(operation: str, *arguments: Node | float, parameter: Any = None) -> No
     simpler = _simplify(operation, operands, dtype, parameter)
     if simpler is not None:
         return simpler
-    shape = np.broadcast_shapes(*(operand.shape for operand in operands))
-    return intern(Map, shape, dtype, operands, operation, parameter)
+    return intern(
+        Map, _common_shape(*(x.shape for x in operands)), dtype, operands, operation, parameter
+    )
+
+
+@cache
+def _common_type(*types: np.dtype) -> np.dtype:
+    return np.result_type(*([own for own in types if own.kind == "f"] or types))
 
 
 def convert(node: Node, dtype: Any) -> Node:
@@ -216,12 +223,17 @@ def read(source: Node, indices: Sequence[Index]) -> Node:
         axis = varying_axes(source.shape)[0]
         if is_axis(source.value, axis, source.size):
             return nodes[axis]
-    shape = np.broadcast_shapes(*(node.shape for node in nodes))
-    return intern(Read, shape, source.dtype, (source, *nodes))
+    return intern(
+        Read, _common_shape(*(node.shape for node in nodes)), source.dtype, (source, *nodes)
+    )
 
 
 def move_axes(node: Node, moves: Mapping[int, int]) -> Node:
     """`node` with each axis in `moves` put in its new place. Axes count from the end."""
+    if node.shape[:1] != (1,) and all(
+        a == b or length(node.shape, a) == 1 for a, b in moves.items()
+    ):
+        return node
     indices = [
         np.arange(n).reshape((n,) + (1,) * (-moves.get(axis, axis) - 1)) if n != 1 else 0
         for axis, n in enumerate(node.shape, -node.ndim)

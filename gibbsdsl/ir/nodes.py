@@ -29,7 +29,11 @@ class Node:
     """Facts that passes have derived about this node, kept for as long as it lives."""
 
     def __post_init__(self) -> None:
-        self.inputs = frozenset().union(*(operand.inputs for operand in self.operands))
+        self.inputs = frozenset()
+        for operand in self.operands:
+            # A set is shared where it can be, since a sum of many variables has a large one.
+            if not operand.inputs <= self.inputs:
+                self.inputs = self.inputs | operand.inputs if self.inputs else operand.inputs
 
     @property
     def ndim(self) -> int:
@@ -152,13 +156,15 @@ def intern[N: Node](kind: type[N], shape: Shape, dtype: Any, *fields: Any) -> N:
 def data(value: Any, dtype: Any = None, given: bool = False) -> Data:
     """A known array. Tables and literals are shared by content, so that equal reads are equal."""
     array = np.asarray(value, dtype)
-    node = Data(array.shape, array.dtype, (), array, given)
     if given or (array.dtype.kind not in "iub" and array.size > 1):
-        return node
-    key = (array.shape, array.dtype, hashlib.sha256(np.ascontiguousarray(array)).digest())
-    shared = _interned.setdefault(key, node)
-    assert isinstance(shared, Data)
-    return shared
+        return Data(array.shape, array.dtype, (), array, given)
+    contents = (
+        array.tobytes() if array.size <= 8 else hashlib.sha256(np.ascontiguousarray(array)).digest()
+    )
+    node = _interned.get(key := (array.shape, array.dtype, contents))
+    if not isinstance(node, Data):
+        node = _interned[key] = Data(array.shape, array.dtype, (), array, given)
+    return node
 
 
 def placeholder(name: str, shape: Shape, dtype: Any, **facts: Any) -> Input:

@@ -60,7 +60,7 @@ def numeric(what: str, value: Any) -> np.ndarray:
         return array
     if isinstance(value, list) and not array.size:
         array = array.astype(int)  # An empty list may be of indices, and NumPy takes it for floats.
-    dtype = jnp.result_type(int if array.dtype.kind in "iu" else float)
+    dtype = np.dtype(jnp.result_type(int if array.dtype.kind in "iu" else float))
     with np.errstate(over="ignore"):
         widened = array.astype(dtype, copy=False)
     lost = widened != array if dtype.kind == "i" else np.isinf(widened) != np.isinf(array)

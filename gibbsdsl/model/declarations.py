@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import dis
 import inspect
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from types import CodeType, ModuleType
 from typing import Any, Literal
 
@@ -57,12 +58,10 @@ class Declaration:
         return names
 
 
-def _global_names(code: CodeType) -> Iterator[str]:
-    for instruction in dis.get_instructions(code):
-        if instruction.opname == "LOAD_GLOBAL":
-            yield instruction.argval
-        elif isinstance(instruction.argval, CodeType):
-            yield from _global_names(instruction.argval)
+@lru_cache(256)
+def _global_names(code: CodeType) -> frozenset[str]:
+    own = frozenset(i.argval for i in dis.get_instructions(code) if i.opname == "LOAD_GLOBAL")
+    return own.union(*(_global_names(c) for c in code.co_consts if isinstance(c, CodeType)))
 
 
 def declare(

@@ -19,8 +19,9 @@ from gibbsdsl.ir.nodes import Node, Shape, Tensor, data, placeholder
 from gibbsdsl.model.declarations import Declaration
 from gibbsdsl.model.model import Model
 from gibbsdsl.random.source import Source, as_key
-from gibbsdsl.tracing.builder import Builder, check_shape, fixed_values
+from gibbsdsl.tracing.builder import Builder, fixed_values
 from gibbsdsl.tracing.definitions import as_distribution
+from gibbsdsl.tracing.densities import check_shape, check_support
 from gibbsdsl.tracing.functions import Traced
 from gibbsdsl.tracing.latents import filled, value_dtype
 from gibbsdsl.tracing.namespace import Namespace, as_argument
@@ -176,7 +177,7 @@ class Forward(Builder):
         if declaration.kind == "observed" or known is None:
             return self._record(name, self.draw(name), declaration.dims)
         known = fixed_values(name, known, self._shape(declaration))
-        self._check_support(declaration, known)
+        check_support(self.traced(declaration), self.definition(declaration), known)
         return self._record(name, self._with_draws(declaration, known), declaration.dims)
 
     def _stand_in(self, declaration: Declaration, known: np.ndarray | None) -> Tensor:

@@ -3,25 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 
 from gibbsdsl.errors import ModelError
-from gibbsdsl.families.density import log_terms, supported
 from gibbsdsl.ir.bounds import bounds
 from gibbsdsl.ir.build import convert, is_literal, reshape
 from gibbsdsl.ir.nodes import Data, Shape, Tensor, placeholder
-from gibbsdsl.model.data import Dataset, first_position, is_boolean
+from gibbsdsl.model.data import Dataset, is_boolean
 from gibbsdsl.model.declarations import Declaration
 from gibbsdsl.model.model import Model
 from gibbsdsl.tracing import latents
-from gibbsdsl.tracing.definitions import Definition, as_distribution, choose_space, define
+from gibbsdsl.tracing.definitions import Definition, choose_space, define
+from gibbsdsl.tracing.densities import check_shape, check_support, distribution_terms, written_terms
 from gibbsdsl.tracing.dimensions import Dimensions
 from gibbsdsl.tracing.functions import Traced
 from gibbsdsl.tracing.graph import Factor, Graph, Latent
 from gibbsdsl.tracing.namespace import VALUES, Namespace, as_argument
+from gibbsdsl.tracing.repeats import Repeats
 from gibbsdsl.tracing.samplers import add_sampler
 
 
@@ -47,6 +49,7 @@ class Builder:
         self.values: dict[str, Any] = {}
         self._traced: dict[str, Traced] = {}
         self._definitions: dict[str, Definition] = {}
+        self._repeats = Repeats()
         self._open: dict[str, None] = {}
         for declaration in self.model.declared("observed"):
             if declaration.name in namespace.known:
@@ -58,7 +61,8 @@ class Builder:
         for declaration in self.model.declared("variable", "observed"):
             self._add_distribution(declaration)
         for declaration in self.model.declared("logdensity"):
-            self._add_terms(declaration)
+            terms = self.traced(declaration)(written_terms)
+            self.graph.factors += (Factor(declaration, part, "log-density") for part in terms)
         for declaration in self.model.declared("conditional", "proposal"):
             add_sampler(self.graph, self.model, self.traced(declaration))
         if not self.graph.latents:
@@ -77,7 +81,9 @@ class Builder:
                 else self.namespace.covariate(name, declaration)
                 for name in declaration.inputs
             ]
-            self._traced[declaration.name] = Traced(declaration, arguments, self.graph.index_uses)
+            self._traced[declaration.name] = Traced(
+                declaration, arguments, self.graph.index_uses, self._repeats
+            )
         return self._traced[declaration.name]
 
     def definition(self, declaration: Declaration) -> Definition:
@@ -136,10 +142,12 @@ class Builder:
         elif 0 in shape:
             known = np.zeros(shape)
         if known is None or (np.isnan(known).all() and known.size):
-            value = latents.decoded(self._add_latent(name, name, definition, shape, None))
+            value = latents.decoded(
+                self._add_latent(name, name, definition, shape, None), self._repeats
+            )
         elif np.isnan(known).any():
             latent = self._add_latent(name, name, definition, shape, np.isnan(known))
-            value = latents.merged(known, latent, latents.decoded(latent))
+            value = latents.merged(known, latent, latents.decoded(latent, self._repeats))
         else:
             value = as_argument(known.astype(latents.value_dtype(definition)))
         return self._record(name, value, declaration.dims)
@@ -189,7 +197,8 @@ class Builder:
         if label in self.model:
             raise ModelError(f"The name {label!r} is needed for the missing cells of {name!r}.")
         latent = self._add_latent(label, name, self.incomplete[name], known.shape, missing)
-        value, count, cell = latents.decoded(latent), (int(missing.sum()),), f"{label}_cell"
+        value = latents.decoded(latent, self._repeats)
+        count, cell = (int(missing.sum()),), f"{label}_cell"
         self._record(label, Tensor(reshape(*value, count), count), (cell,))
         self.label_cells(declaration, cell, missing)
         node, shape = latents.merged(known, latent, value)
@@ -215,85 +224,22 @@ class Builder:
     def _add_distribution(self, declaration: Declaration) -> None:
         name, definition = declaration.name, self.definition(declaration)
         value, known = self.values[name], self.namespace.known.get(name)
+        traced, latent, missing = self.traced(declaration), self.graph.by_name.get(name), None
         if known is not None:
             check_shape(declaration, definition.shape, known.shape)
-            self._check_support(declaration, known)
-        if declaration.kind == "observed" and name in self.graph.by_name:
-            latent = self.graph.by_name[name]
-            latents.add_hints(
-                latent, choose_space(name, definition, value.shape)[2], definition.centre
-            )
-
-        latent_limits = self.graph.by_name[name].limits if name in self.graph.by_name else None
-
-        def finish(result: Any, x: Any) -> Any:
-            unwrapped = as_distribution(result)
-            if declaration.kind == "observed" and name in self.graph.by_name:
-                # A missing cell that is also masked would otherwise have no distribution at all.
-                missing = (
-                    np.isnan(self.namespace.known[name])
-                    .reshape(*value.shape[: len(value.shape) - definition.event_rank], -1)
-                    .all(-1)
-                )
-                unwrapped = unwrapped._replace(mask=unwrapped.mask | missing)
-            in_bounds = known is None and latent_limits == (None, None)
-            return log_terms(unwrapped, x, True, in_bounds)
-
-        terms = self.traced(declaration)(finish, value)
+            check_support(traced, definition, known)
+        if declaration.kind == "observed" and latent and known is not None:
+            limits = choose_space(name, definition, value.shape)[2]
+            latents.add_hints(latent, limits, definition.centre)
+            batch = value.shape[: len(value.shape) - definition.event_rank]
+            missing = np.isnan(known).reshape(*batch, -1).all(-1)
+        in_bounds = known is None and latent is not None and latent.limits == (None, None)
+        terms = traced(partial(distribution_terms, missing, in_bounds), value)
         if not is_literal(terms.node, 0):
             self.graph.factors.append(Factor(declaration, terms, definition.form))
-
-    def _check_support(self, declaration: Declaration, known: np.ndarray) -> None:
-        def finish(result: Any, values: Any) -> Any:
-            unwrapped = as_distribution(result)
-            return supported(unwrapped, values) | ~unwrapped.mask
-
-        definition = self.definition(declaration)
-        node, _ = self.traced(declaration)(finish, as_argument(latents.filled(known)))
-        batch = known.shape[: known.ndim - definition.event_rank]
-        if isinstance(node, Data) and known.size:
-            missing, infinite = (
-                test(known).reshape(*batch, -1).any(-1) for test in (np.isnan, np.isinf)
-            )
-            outside = (~node.value | (infinite & ("Censored" not in definition.form))) & ~missing
-            if outside.any():
-                what = "data" if declaration.kind == "observed" else "fixed value of"
-                raise ModelError(
-                    f"The {what} {declaration.name!r} holds {known[outside][0]}"
-                    f"{first_position(outside)}, outside its support ({definition.form}: "
-                    f"{definition.support_words}). Correct the value, or the distribution."
-                )
-
-    def _add_terms(self, declaration: Declaration) -> None:
-        def finish(result: Any) -> Any:
-            parts = result if isinstance(result, tuple | list) else [result]
-            for part in parts:
-                if hasattr(part, "log_prob"):
-                    raise ModelError(
-                        "expected terms, but got a distribution. Use gd.logp(distribution, value)."
-                    )
-                if part is None or jnp.asarray(part).dtype.kind in "bc":
-                    arrived = "None" if part is None else f"{jnp.asarray(part).dtype} values"
-                    raise ModelError(
-                        f"expected log-density terms, but got {arrived}. To forbid states, return "
-                        "jnp.where(allowed, 0.0, -jnp.inf)."
-                    )
-            return [jnp.asarray(part).astype(float) for part in parts]
-
-        for terms in self.traced(declaration)(finish):
-            self.graph.factors.append(Factor(declaration, terms, "log-density"))
 
 
 def fixed_values(name: str, known: np.ndarray, shape: Shape) -> np.ndarray:
     if known.ndim and known.shape != shape:
         raise ModelError(f"`fix` gives {name!r} the shape {known.shape}, but it has {shape}.")
     return np.broadcast_to(known, shape)
-
-
-def check_shape(declaration: Declaration, described: Shape, actual: Shape) -> None:
-    pairs = zip(reversed(described), reversed(actual), strict=False)
-    if len(described) > len(actual) or any(n not in (1, own) for n, own in pairs):
-        raise ModelError(
-            f"The distribution of {declaration.name!r} has the shape {described}, but its data has "
-            f"{actual}. Each value needs one distribution: reshape the data or the parameters."
-        )

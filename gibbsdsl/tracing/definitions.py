@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
@@ -34,9 +34,10 @@ class Definition:
     support: Any
     """The innermost constraint. Its own bounds are stale tracers: use `ends`."""
     support_words: str
-    ends: Ends
-    centre: Tensor | None
     form: str
+    has_atom: bool
+    ends: Ends = (None, None)
+    centre: Tensor | None = None
 
 
 def as_distribution(result: Any) -> Unwrapped:
@@ -54,40 +55,58 @@ def as_distribution(result: Any) -> Unwrapped:
     return unwrap(result)
 
 
+@jax.tree_util.register_static
+@dataclass(frozen=True, eq=False)
+class _Facts:
+    """What a trace learns besides arrays."""
+
+    definition: Definition
+    needs: list[str]
+
+
 def define(traced: Traced) -> Definition:
-    facts: dict[str, Any] = {}
-
-    def finish(result: Any) -> Any:
-        unwrapped = as_distribution(result)
-        base, support = unwrapped.base, supports.innermost(unwrapped.support)
-        needs = requirements(base)
-        form = type(base).__name__ + ("" if family_of(base) else " (NumPyro's log_prob)")
-        facts.update(
-            shape=unwrapped.shape,
-            event_rank=len(base.event_shape),
-            support=support,
-            support_words=supports.describe(support),
-            form="domain" if isinstance(result, Constrained) else form,
-            needs=[need.words for need in needs],
-        )
-        centre = (
-            _mean(base) if support.is_discrete and supports.limits(support)[1] is None else None
-        )
-        if (
-            support is constraints.real
-            and hasattr(base, "loc")
-            and jnp.ndim(base.loc) <= len(base.shape())
-        ):
-            centre = base.loc
-        return supports.limits(support), centre, [need.holds | ~unwrapped.mask for need in needs]
-
-    ends, centre, holding = traced(finish)
-    for words, (node, _) in zip(facts.pop("needs"), holding, strict=True):
+    facts, ends, centre, holding = traced(_described)
+    for words, (node, _) in zip(facts.needs, holding, strict=True):
         if isinstance(node, Data) and not node.value.all():
             raise ModelError(
                 f"In {traced.origin}, {words}; it is not{first_position(~node.value)}."
             )
-    return Definition(ends=ends, centre=centre, **facts)
+    return replace(facts.definition, ends=ends, centre=centre)
+
+
+def _described(result: Any) -> Any:
+    unwrapped = as_distribution(result)
+    base, support = unwrapped.base, supports.innermost(unwrapped.support)
+    needs = requirements(base)
+    form = type(base).__name__ + ("" if family_of(base) else " (NumPyro's log_prob)")
+    definition = Definition(
+        unwrapped.shape,
+        len(base.event_shape),
+        support,
+        supports.describe(support),
+        "domain" if isinstance(result, Constrained) else form,
+        not support.is_discrete and _has_atom(base),
+    )
+    centre = _mean(base) if support.is_discrete and supports.limits(support)[1] is None else None
+    if (
+        support is constraints.real
+        and hasattr(base, "loc")
+        and jnp.ndim(base.loc) <= len(base.shape())
+    ):
+        centre = base.loc
+    holding = [need.holds | ~unwrapped.mask for need in needs]
+    return _Facts(definition, [n.words for n in needs]), supports.limits(support), centre, holding
+
+
+def _has_atom(law: Any) -> bool:
+    """Whether a law whose support is continuous still gives some point a probability of its own."""
+    if isinstance(law, dist.MixtureGeneral | dist.MixtureSameFamily):
+        parts = getattr(law, "component_distributions", None) or [law.component_distribution]
+        bases = (unwrap(part).base for part in parts)
+        return any(
+            isinstance(b, dist.Delta) or b.support.is_discrete or _has_atom(b) for b in bases
+        )
+    return any(kind.__name__ == "HurdleProbs" for kind in type(law).__mro__)
 
 
 def _mean(distribution: Any) -> Any:
@@ -103,6 +122,12 @@ def choose_space(
     """The space of a latent, the ends that it decodes with, and the limits left to guards."""
     support, (low, high) = definition.support, definition.ends
     event = shape[len(shape) - support.event_dim :]
+    if definition.has_atom:
+        raise ModelError(
+            f"{name!r} is not known, and its distribution gives single points a probability beside "
+            "a density, which cannot be sampled as one number. Write it as the product of a "
+            "Bernoulli variable and a continuous one."
+        )
     if isinstance(support, supports.OneOf):
         return spaces.Finite(_as_range(support.values)), (), (None, None)
     if not support.event_dim:

@@ -15,17 +15,17 @@ from gibbsdsl.ir.nodes import Data, Tensor
 from gibbsdsl.model.declarations import Declaration
 from gibbsdsl.random.source import as_key
 from gibbsdsl.tracing.graph import KEY, IndexUse
-from gibbsdsl.tracing.jaxprs import Reader, opaque
+from gibbsdsl.tracing.jaxprs import Reader
+from gibbsdsl.tracing.opaque import opaque
+from gibbsdsl.tracing.repeats import Repeats, stage
 
 
-def trace_own(function: Callable[..., Any], *inputs: Tensor) -> Tensor:
+def trace_own(
+    function: Callable[..., Any], *inputs: Tensor, repeats: Repeats | None = None
+) -> Tensor:
     """The result of one of the library's own functions."""
-    jaxpr = jax.make_jaxpr(function)(*map(_abstract, inputs))
-    return Reader("the library", False).read(jaxpr, inputs)[0]
-
-
-def _abstract(tensor: Tensor) -> jax.ShapeDtypeStruct:
-    return jax.ShapeDtypeStruct(tensor.shape, tensor.node.dtype)
+    jaxpr, _ = (repeats or Repeats()).jaxpr(function, inputs, function)
+    return Reader("the library", checking=False).read(jaxpr, inputs)[0]
 
 
 class Traced:
@@ -35,8 +35,15 @@ class Traced:
     index in it is checked. A function that needs the values (`y[mask]`, an `if`) gets them.
     """
 
-    def __init__(self, origin: Declaration, arguments: Sequence[Any], uses: list[IndexUse]) -> None:
+    def __init__(
+        self,
+        origin: Declaration,
+        arguments: Sequence[Any],
+        uses: list[IndexUse],
+        repeats: Repeats | None = None,
+    ) -> None:
         self.origin, self.arguments, self._uses = origin, arguments, uses
+        self._repeats = repeats or Repeats()
         self._known = [
             i for i, a in enumerate(arguments) if isinstance(a, Tensor) and isinstance(a.node, Data)
         ]
@@ -105,11 +112,18 @@ class Traced:
                 result = self.origin.call(values, rest[-1] if draws else None)
             return jax.tree.map(jnp.asarray, finish(result, *rest))
 
-        jaxpr, shapes = jax.make_jaxpr(run, return_shape=True)(*map(_abstract, inputs))
+        if concrete is None and not draws:
+            plain = [Tensor if isinstance(value, Tensor) else value for value in values]
+            names = () if self.origin.positional else self.origin.inputs
+            jaxpr, shapes = self._repeats.jaxpr(
+                run, inputs, self.origin.function, finish, *plain, names
+            )
+        else:
+            jaxpr, shapes = stage(run, inputs)
         if draws:
             results = opaque(jaxpr, inputs, self.origin.name)
         else:
-            reader = Reader(str(self.origin), concrete is not None)
+            reader = Reader(str(self.origin), constants_are_data=concrete is not None)
             results = reader.read(jaxpr, inputs)
             self._uses += reader.indexer.uses
         return jax.tree.unflatten(jax.tree.structure(shapes), results)

@@ -41,6 +41,8 @@ class Latent:
     """A typical value, where the prior names one."""
     cells: tuple[np.ndarray, ...] | None = None
     """Where these events lie in the variable, if it is partly known."""
+    parts: tuple[str, ...] = field(default=(), compare=False)
+    """For a pool, the names of the arrays that lie end to end in it, as older results have them."""
 
     @property
     def shape(self) -> Shape:
@@ -115,7 +117,7 @@ class Graph:
     recorded: list[str] = field(default_factory=list)
     by_name: dict[str, Latent] = field(default_factory=dict)
     """The latent behind each name by which a user may ask for an update or give a start."""
-    slots: dict[str, int] = field(default_factory=dict)
+    slots: dict[str, int | slice] = field(default_factory=dict)
     """For a name whose latent is a pool of like variables, its place along the first axis."""
     samplers: list[UserSampler] = field(default_factory=list)
     unused_samplers: dict[str, str] = field(default_factory=dict)

@@ -16,6 +16,8 @@ from gibbsdsl.ir.nodes import Data, Node, Shape, Tensor, data
 from gibbsdsl.ir.tables import flatten, grid
 from gibbsdsl.tracing.graph import IndexUse
 
+_EXTREMES = {end for bits in (8, 16, 32, 64) for end in (-(2 ** (bits - 1)), 2**bits - 1)}
+
 
 @dataclass
 class Indexer:
@@ -54,7 +56,8 @@ class Indexer:
 
     def scatter(self, inputs: Sequence[Tensor], params: Any, _: list[Shape]) -> list[Node] | None:
         index, inside = self._targets(inputs, params)
-        return _overwrite(inputs[0], index, inputs[2]) if bounds(inside) == (1, 1) else None
+        plain = bounds(inside) == (1, 1) and params["update_jaxpr"] is None  # `.apply` has one.
+        return _overwrite(inputs[0], index, inputs[2]) if plain else None
 
     def other_scatter(self, inputs: Sequence[Tensor], params: Any, _: list[Shape]) -> None:
         self._targets(inputs, params)
@@ -163,7 +166,7 @@ class Indexer:
 def is_chosen_filler(filler: Any) -> bool:
     """Whether a gather's fill value was asked for. `jnp.take`'s own is NaN, True or extreme."""
     return (
-        filler is not None and filler is not True and (abs(filler) < 127 or abs(filler) == np.inf)
+        filler is not None and filler is not True and filler == filler and filler not in _EXTREMES
     )
 
 

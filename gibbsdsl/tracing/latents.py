@@ -15,6 +15,7 @@ from gibbsdsl.model.data import first_position
 from gibbsdsl.tracing.definitions import Definition, choose_space
 from gibbsdsl.tracing.functions import trace_own
 from gibbsdsl.tracing.graph import Latent
+from gibbsdsl.tracing.repeats import Repeats
 
 _LARGEST_EVENT = 32
 
@@ -67,8 +68,9 @@ def at_cells(latent: Latent, tensor: Tensor, core_rank: int) -> Tensor:
     return Tensor(read(tensor.node, [*rows, *positions(core)]), latent.batch + core)
 
 
-def decoded(latent: Latent) -> Tensor:
-    return trace_own(latent.space.decode, Tensor(latent.leaf, latent.leaf.shape), *latent.ends)
+def decoded(latent: Latent, repeats: Repeats | None = None) -> Tensor:
+    stored = Tensor(latent.leaf, latent.leaf.shape)
+    return trace_own(latent.space.decode, stored, *latent.ends, repeats=repeats)
 
 
 def value_dtype(definition: Definition) -> Any:
