@@ -25,6 +25,7 @@ WORST_NESTED_R_HAT = 1.01
 LEAST_ESS = 50
 FROZEN_APART = "frozen, at values that differ between chains"
 OVERFLOW = "its draws overflow"
+_MOST_DIVERGING = 0.01
 _FALSE_ALARMS = 1e-4
 """How often chance alone may put a variable's nested R-hat over its limit."""
 _BUDGET = 2**21
@@ -46,6 +47,8 @@ def faults(graph: Graph, run: Run, dispersed: bool, superchains: int = 0) -> dic
     with np.errstate(all="ignore"):
         pieces = ((name, _of_draws(name, draws, superchains)) for name, draws in kept.items())
         forbidden = {} if np.isfinite(kept["lp"]).all() else {"lp": "not finite"}
+        if (share := np.mean(run.record.statistics.get("diverging", 0))) > _MOST_DIVERGING:
+            forbidden["NUTS"] = f"{share:.1%} of its trajectories diverged"
         return forbidden | {
             name: phrase
             for found in (pieces, of_summaries(run, superchains))
