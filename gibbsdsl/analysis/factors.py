@@ -31,6 +31,7 @@ FORBIDDEN = -1e30
 """Stands for -inf, so that sums and products with zero stay numbers."""
 _WIDEST = 20
 _MOST_VALUES = 2**25
+_MOST_BATCHED = 2**17
 
 
 class TooWide(Exception):
@@ -63,9 +64,10 @@ def reads_of(block: Block, term: Node) -> sparse.csr_array:
     """Which sites each element of `term` reads. Sites count through the block's latents."""
     parts = []
     for leaf in block.leaves:
-        own = Term(term, term.shape, leaf.shape, Dependence([leaf], leaf.shape, False)(term))
+        references = Dependence([leaf], leaf.shape, False)(term)
+        own = Term(term, term.shape, leaf.shape, references)
         part = sparse.csr_array((term.size, leaf.size), dtype=bool)
-        if own.dense and term.reads([leaf]):
+        if references and own.dense:
             if leaf.size > _WIDEST:
                 raise TooWide
             part = sparse.csr_array(np.ones(part.shape, bool))
@@ -78,10 +80,41 @@ def reads_of(block: Block, term: Node) -> sparse.csr_array:
     return reads
 
 
+def _batches(
+    scopes: np.ndarray, counts: np.ndarray, most: float
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Colours, and the rows that they keep apart in `most` combinations, till all are done."""
+    sizes = counts.tolist()
+    waiting = {
+        row: sorted((site for site in scope if site >= 0), key=lambda site: -sizes[site])
+        for row, scope in enumerate(scopes.tolist())
+    }
+    while waiting:
+        colours: dict[int, int] = {}
+        radices, chosen = [1] * scopes.shape[1], np.zeros(len(scopes), bool)
+        for row, sites in list(waiting.items()):
+            taken = {colours[site] for site in sites if site in colours}
+            free = (colour for colour in range(len(radices)) if colour not in taken)
+            own = {colours[site] if site in colours else next(free): site for site in sites}
+            wider = [max(n, sizes[own[c]]) if c in own else n for c, n in enumerate(radices)]
+            if len(own) == len(sites) and math.prod(wider) <= most:
+                colours |= {site: colour for colour, site in own.items()}
+                radices, chosen[row] = wider, True
+                del waiting[row]
+        yield np.array([colours.get(site, 0) for site in range(len(sizes))]), chosen
+
+
 class Factors:
     """Tables over the sites that are not `held`, which keep their current values."""
 
-    def __init__(self, block: Block, terms: Sequence[Node], held: np.ndarray | None = None) -> None:
+    def __init__(
+        self,
+        block: Block,
+        terms: Sequence[Node],
+        held: np.ndarray | None = None,
+        most: int = _MOST_VALUES,
+    ) -> None:
+        """Raises `TooWide` if listing them would evaluate more than `most` values."""
         self.block, self.terms = block, terms
         self.counts = np.concatenate(
             [np.full(x.size, len(x.space.values)) for x in block.latents]  # type: ignore[attr-defined]
@@ -91,7 +124,7 @@ class Factors:
         self.constant = held is None and all(t.inputs <= set(block.leaves) for t in terms)
         self.probes = [probe for term in terms for probe in self._probes(term)]
         self.cost = sum(math.prod(probe.radices) * probe.node.size for probe in self.probes)
-        if self.cost > _MOST_VALUES:
+        if self.cost > most:
             raise TooWide
 
     def _probes(self, term: Node) -> Iterator[Probe]:
@@ -111,11 +144,17 @@ class Factors:
             differ = np.where(scopes[:, 1] < 0, 1, colours[scopes[:, 0]] ^ colours[scopes[:, 1]])
             lowest = differ & -differ
             batches = [((colours & bit > 0) * 1, lowest == bit) for bit in np.unique(lowest)]
+        elif width > 2 and len(rows) <= _MOST_BATCHED:
+            largest = np.where(scopes < 0, 1.0, self.counts[scopes]).prod(1).max()
+            if math.prod(self._radices(colours, scopes)) > 16 * largest:
+                batches = list(_batches(scopes, self.counts, 2 * largest))
         for own, chosen in batches:
-            sites = scopes[chosen][scopes[chosen] >= 0]
-            radices = np.ones(own.max() + 1, int)
-            np.maximum.at(radices, own[sites], self.counts[sites])
-            yield Probe(term, rows[chosen], scopes[chosen], own, tuple(radices.tolist()))
+            yield Probe(term, rows[chosen], scopes[chosen], own, self._radices(own, scopes[chosen]))
+
+    def _radices(self, colours: np.ndarray, scopes: np.ndarray) -> tuple[int, ...]:
+        sites, radices = scopes[scopes >= 0], np.ones(colours.max() + 1, int)
+        np.maximum.at(radices, colours[sites], self.counts[sites])
+        return tuple(radices.tolist())
 
     def split(self, codes: Array) -> tuple[Array, ...]:
         """Each latent's value, from a code for each site."""

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gibbsdsl.ir.build import apply, call, move_axes, read, total, total_into
-from gibbsdsl.ir.nodes import Call, Data, Map, Node, Read, Sum, data, walk
+from gibbsdsl.ir.nodes import Call, Data, Map, Node, Read, Sum, Where, data, walk
 from gibbsdsl.ir.tables import along
 
-FEWEST = 8
-"""Fewer like nodes than this are left apart."""
+_FEWEST, _MANY = 8, 48
+"""Fewer like nodes than this are left apart, unless they are among so many others."""
 
 
 class Stack(NamedTuple):
@@ -27,7 +27,7 @@ def stack_alike(nodes: Sequence[Node]) -> list[Stack]:
     """`nodes` in stacks of those that differ only in their data and tables."""
     numbers: dict[Hashable, int] = {}
     forms: dict[Node, int] = {}
-    for node in walk(nodes if len(nodes) >= FEWEST else ()):
+    for node in walk(nodes if len(nodes) >= _FEWEST else ()):
         details = [
             getattr(node, name, None)
             for name in ("operation", "parameter", "axes", "function", "result")
@@ -48,7 +48,8 @@ def stack_alike(nodes: Sequence[Node]) -> list[Stack]:
         groups.setdefault(forms.get(node), []).append(position)
     stacks = []
     for members in groups.values():
-        for part in [members] if len(members) >= FEWEST else [[member] for member in members]:
+        together = len(members) >= _FEWEST or len(nodes) >= _MANY
+        for part in [members] if together else [[member] for member in members]:
             alike = tuple(nodes[member] for member in part)
             stacks.append(Stack(_stacked(alike), part, (len(part), *alike[0].shape)))
     return stacks
@@ -64,17 +65,24 @@ def _stacked(roots: tuple[Node, ...]) -> Node:
             done.setdefault(waiting.pop(), nodes[0])
         elif missing := [column for column in columns if column not in done]:
             waiting += missing
+        elif known := [node for node in nodes if isinstance(node, Data)]:
+            values = np.stack([node.value for node in known])
+            done[waiting.pop()] = data(values, given=any(node.given for node in known))
         else:
-            done[waiting.pop()] = _join(nodes, [done[column] for column in columns])
+            done[waiting.pop()] = _join(nodes[0], len(nodes), [done[column] for column in columns])
     return done[roots]
 
 
-def _join(nodes: tuple[Node, ...], stacked: list[Node]) -> Node:
-    """`nodes` along a new first axis, given their operands along theirs."""
-    first, count = nodes[0], len(nodes)
-    known = [node for node in nodes if isinstance(node, Data)]
-    if known:
-        return data(np.stack([node.value for node in known]), given=any(n.given for n in known))
+def at_each(root: Node, values: Mapping[Node, Node]) -> Node:
+    """`root` along a new first axis, along which some of its inputs take these `values`."""
+    done, count = dict(values), max(value.shape[0] for value in values.values())
+    for node in walk([root], Where(lambda node: node in values or not node.reads(values))):
+        done[node] = _join(node, count, [done.get(operand, operand) for operand in node.operands])
+    return done[root]
+
+
+def _join(first: Node, count: int, stacked: list[Node]) -> Node:
+    """`count` nodes like `first` along a new first axis, given their operands along theirs."""
 
     def lifted(position: int, rank: int) -> Node:
         """An operand, with the new axis in front of `rank` others."""
