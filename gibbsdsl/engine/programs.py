@@ -25,6 +25,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
         "xla_gpu_graph_min_graph_size": 1,
         # Atomic additions would let one seed give different draws.
         "xla_gpu_exclude_nondeterministic_ops": True,
+        "xla_gpu_enable_scatter_determinism_expander": True,
     },
 }
 _MOST_KEPT = 64

@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array, lax
 
 from gibbsdsl.analysis.algebra import LOG_DET, NoRule, Statistic, coefficients
+from gibbsdsl.analysis.couplings import Couplings, find_couplings
 from gibbsdsl.analysis.incidence import Term
 from gibbsdsl.analysis.lattices import Lattice
 from gibbsdsl.analysis.structure import Structure
@@ -20,6 +21,7 @@ from gibbsdsl.ir.evaluate import Scope
 from gibbsdsl.ir.nodes import Data, Input, Node, Tensor, Where, data, placeholder, walk
 from gibbsdsl.ir.tables import grid
 from gibbsdsl.lowering.layout import Layout
+from gibbsdsl.lowering.neighbours import NeighbourSums
 from gibbsdsl.lowering.restriction import Restriction, this_colour
 from gibbsdsl.lowering.rows import Rows, stage_rows, term_rows
 from gibbsdsl.lowering.running_sums import RunningSum, find_running_sums
@@ -40,9 +42,10 @@ class LocalGraph:
         stage: Stage,
         layouts: Mapping[Node, Layout],
         sums: Sequence[RunningSum],
+        couplings: Couplings | None,
     ) -> None:
         self.structure, self.block, self.stage, self.sums = structure, structure.block, stage, sums
-        self.layouts = layouts
+        self.layouts, self._couplings = layouts, couplings
         self.candidates, self.points = (
             self._placeholders(stage.shape),
             self._placeholders(stage.shape),
@@ -140,10 +143,19 @@ class LocalGraph:
     def new_sums(self) -> list[Node]:
         return [self._moved.totals[running.node] for running in self.sums]
 
+    @cached_property
+    def _neighbours(self) -> NeighbourSums:
+        assert self._couplings
+        return NeighbourSums(self._couplings, self.stage, self.block.leaves[0])
+
     def _density(self, restriction: Restriction) -> Node:
         stage = self.stage
         parts: list[Node] = [data(0, jnp.result_type(float))]
-        for term in self.structure.terms:
+        terms = self.structure.terms
+        if self._couplings:
+            parts.append(self._neighbours.density(restriction.candidates[self.block.leaves[0]]))
+            terms = [term for term in terms if term not in self._couplings.terms]
+        for term in terms:
             if term.dense:
                 parts.append(total(restriction.whole(term.node), term.shape))
             elif term.latent or (stage.whole and term.single and _runs_along_axes(term)):
@@ -196,10 +208,11 @@ def local_graphs(structure: Structure) -> list[list[LocalGraph]]:
         colouring = structure.colouring
         combs = colouring.combs if isinstance(colouring, Lattice) else ()
         layouts: dict[Node, Layout] = {leaf: Layout(leaf, combs) for leaf in structure.block.leaves}
-        sums = find_running_sums(structure)
+        sums, couplings = find_running_sums(structure), find_couplings(structure)
+        degrees = np.diff(couplings.weights.indptr) if couplings else None
         structure.notes["locals"] = [
-            [LocalGraph(structure, stage, layouts, sums) for stage in run]
-            for run in make_stages(structure)
+            [LocalGraph(structure, stage, layouts, sums, couplings) for stage in run]
+            for run in make_stages(structure, degrees)
         ]
     return structure.notes["locals"]
 

@@ -41,8 +41,11 @@ class Stage:
         return math.prod(self.shape)
 
 
-def make_stages(structure: Structure) -> list[tuple[Stage, ...]]:
-    """Runs of colours. Each is one listed stage, or the sublattices of a single colour."""
+def make_stages(structure: Structure, degrees: np.ndarray | None) -> list[tuple[Stage, ...]]:
+    """Runs of colours. Each is one listed stage, or the sublattices of a single colour.
+
+    With `degrees`, a listed colour has its busiest sites first.
+    """
     colouring, sites = structure.colouring, structure.block.shape
     if isinstance(colouring, Lattice):
         return [
@@ -56,7 +59,8 @@ def make_stages(structure: Structure) -> list[tuple[Stage, ...]]:
                 math.prod(term.shape) // math.prod(term.span)
             )
     costs = np.bincount(colouring.colours, work)
-    by_colour = np.argsort(colouring.colours, kind="stable").astype(np.int32)
+    keys = [colouring.colours] if degrees is None else [-degrees, colouring.colours]
+    by_colour = np.lexsort(keys).astype(np.int32)
     counts = np.bincount(colouring.colours)
     starts = np.cumsum(counts) - counts
     stages: list[tuple[Stage, ...]] = []
