@@ -8,7 +8,7 @@ import numpy as np
 from jax import lax
 from scipy import special
 
-from gibbsdsl.ir.special import log_gamma, log_ndtr
+from gibbsdsl.ir.special import log_gamma, quick_log_ndtr, softplus
 
 
 class Operation(NamedTuple):
@@ -45,13 +45,13 @@ OPERATIONS: dict[str, Operation] = {
     "log": Operation(lax.log, np.log, True),
     "log1p": Operation(lax.log1p, np.log1p, True),
     "logistic": Operation(lax.logistic, special.expit, True),
-    "softplus": Operation(lambda a: jnp.logaddexp(a, 0), lambda a: np.logaddexp(a, 0), True),
+    "softplus": Operation(softplus, lambda a: np.logaddexp(a, 0), True),
     "tanh": Operation(lax.tanh, np.tanh, True),
     "sin": Operation(lax.sin, np.sin),
     "cos": Operation(lax.cos, np.cos),
     "erf": Operation(lax.erf, special.erf, True),
     "erfc": Operation(lax.erfc, special.erfc),
-    "log_ndtr": Operation(log_ndtr, special.log_ndtr, True),
+    "log_ndtr": Operation(quick_log_ndtr, special.log_ndtr, True),
     "lgamma": Operation(lax.lgamma, special.gammaln),
     "positive_lgamma": Operation(log_gamma, special.gammaln),
     "is_finite": Operation(lax.is_finite, np.isfinite),

@@ -5,12 +5,14 @@ from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jax.scipy.linalg import cho_solve
 
 # B_2k / (2k (2k - 1)), where B are the Bernoulli numbers.
 _STIRLING = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156)
 _SHIFT = 8
+_ATANH = [2 / (2 * k + 1) for k in range(16)]
+_MILLS = (1, -1, 3, -15, 105, -945, 10395)
 
 
 def polynomial(coefficients: Sequence[float], x: Array) -> Array:
@@ -40,6 +42,36 @@ def log_gamma(x: Array) -> Array:
 def log_ndtr(x: Array) -> Array:
     """JAX's own, under a name that the compiler knows."""
     return jax.scipy.special.log_ndtr(x)
+
+
+@jax.custom_jvp
+@jax.jit
+def softplus(x: Array) -> Array:
+    """log(1 + e^x), by log(1 + t) = 2 atanh(t / (2 + t)), which costs half of XLA's `log1p`."""
+    small = jnp.exp(-jnp.abs(x))
+    ratio = small / (2 + small)
+    return jnp.maximum(x, 0) + ratio * polynomial(_ATANH[: 2 * x.dtype.itemsize], ratio * ratio)
+
+
+softplus.defjvps(lambda change, _, x: change * lax.logistic(x))
+
+
+@jax.custom_jvp
+@jax.jit
+def quick_log_ndtr(x: Array) -> Array:
+    """log Phi(x) with one `erfc` and one log, where JAX's own has several of each."""
+    tail = lax.erfc(jnp.abs(x) * math.sqrt(0.5)) / 2
+    far = x < (-30 if x.dtype.itemsize == 8 else -10)
+    inverse = 1 / x
+    mills = -inverse * polynomial(_MILLS, inverse * inverse) / math.sqrt(2 * math.pi)
+    log = jnp.log(jnp.where(far, mills, jnp.where(x > 0, 1 - tail, tail)))
+    near_one = -tail * polynomial([1 / k for k in range(1, 9)], tail)
+    return jnp.where(x > 2.3, near_one, log - jnp.where(far, x * x / 2, 0))
+
+
+quick_log_ndtr.defjvps(
+    lambda change, log, x: change * jnp.exp(-x * x / 2 - math.log(2 * math.pi) / 2 - log)
+)
 
 
 @jax.jit

@@ -64,10 +64,10 @@ class TooDense(Exception):
     """A factorisation would cost more than was allowed."""
 
 
-def _independent(graph: sparse.csr_array) -> np.ndarray:
+def _independent(graph: sparse.csr_array, share: float = 0.5) -> np.ndarray:
     """Rows of low degree, no two of which are neighbours."""
     degrees = np.diff(graph.indptr)
-    most = max(np.quantile(degrees, 0.5), degrees.min() + 1)
+    most = max(np.quantile(degrees, share), degrees.min() + 1)
     order = np.argsort(degrees, kind="stable")[: np.count_nonzero(degrees <= most)]
     free, chosen = np.ones(len(degrees), bool), np.zeros(len(degrees), bool)
     for row in order.tolist():
@@ -90,6 +90,10 @@ class Cholesky:
     def __init__(self, pattern: sparse.csr_array, budget: float) -> None:
         graph, self.size = _off_diagonal(pattern), pattern.shape[0]
         is_hub = np.diff(graph.indptr) > (max(self.size / 16, 4) if self.size > 4 else -1)
+        if self.size > _LARGEST_LOOP and is_hub.mean() > 0.5:
+            # With crossed effects, those of the largest factor still share no entry.
+            apart = _independent(graph, 1)
+            is_hub = ~apart if apart.mean() > 0.4 else is_hub
         hubs, left = np.flatnonzero(is_hub), np.flatnonzero(~is_hub)
         graph, self._hubs = graph[left][:, left], len(hubs)
         self.cost = len(left) * self._hubs * (1 + self._hubs / _DENSE_SPEED)

@@ -1,5 +1,6 @@
 """Exact variate generators that reject in one batched loop."""
 
+import math
 from collections.abc import Callable
 
 import jax.numpy as jnp
@@ -10,18 +11,28 @@ from jax.scipy.special import ndtr, ndtri
 from gibbsdsl.ir.nodes import Shape
 from gibbsdsl.random.source import Source
 
+_FEW = 64
+
 
 def _reject(
-    source: Source, shape: Shape, attempt: Callable[[Source], tuple[Array, Array]]
+    source: Source,
+    shape: Shape,
+    attempt: Callable[[Source], tuple[Array, Array]],
+    early: bool = False,
 ) -> Array:
-    """Repeat `attempt`, which gives values and which of them to refuse, until all have one."""
+    """Repeat `attempt`, which gives values and which of them to refuse, until all have one.
+
+    With `early`, a small first attempt comes before the loop, where its numbers are in stock.
+    """
 
     def retry(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         count, values, waiting = carry
-        candidates, refused = attempt(source[count])
+        candidates, refused = attempt(source[1][count])
         return count + 1, jnp.where(waiting, candidates, values), waiting & refused
 
     start = (jnp.uint32(0), jnp.zeros(shape), jnp.ones(shape, np.bool_))
+    if early and math.prod(shape) <= _FEW:
+        start = (start[0], *(jnp.broadcast_to(a, shape) for a in attempt(source[0])))
     return lax.while_loop(lambda carry: carry[2].any(), retry, start)[1]
 
 
@@ -43,7 +54,7 @@ def log_gamma(source: Source, shape: Shape, concentration: Array) -> Array:
         return log_cube, (root <= 0) | (jnp.log(source[1].uniform(shape)) >= bound)
 
     boost = jnp.where(small, jnp.log(source[1].uniform(shape)) / concentration, 0)
-    return jnp.log(d) + _reject(source[0], shape, attempt) + boost
+    return jnp.log(d) + _reject(source[0], shape, attempt, early=True) + boost
 
 
 def logit_beta(source: Source, shape: Shape, a: Array, b: Array) -> Array:
