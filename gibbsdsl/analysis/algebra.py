@@ -15,7 +15,12 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from gibbsdsl.analysis.contraction import constant_and_varying, product, sum_of_partners
+from gibbsdsl.analysis.contraction import (
+    constant_and_varying,
+    product,
+    sum_of_partners,
+    sum_of_products,
+)
 from gibbsdsl.families.spaces import Between, HalfLine, PositiveDefinite, Simplex, Space
 from gibbsdsl.ir.bounds import bounds, is_finite
 from gibbsdsl.ir.build import (
@@ -27,7 +32,6 @@ from gibbsdsl.ir.build import (
     positions,
     read,
     shift_axes,
-    total_into,
 )
 from gibbsdsl.ir.nodes import (
     Call,
@@ -39,7 +43,6 @@ from gibbsdsl.ir.nodes import (
     Sum,
     Where,
     data,
-    length,
     varying_axes,
     walk,
 )
@@ -211,12 +214,9 @@ class _Algebra:
     def summed(self, piece: _Piece, shape: Shape, targets: Sequence[Node], result: Shape) -> _Piece:
         """`piece`, over `shape`, added into `targets`, with one extra axis for each component."""
         outside, inside = constant_and_varying(piece.factors, targets, result)
-        targets, full = [*piece.components, *targets], piece.extra + shape
-        # Two sides, one for each of two components, make a matrix product.
-        last = [f for f in inside if len(piece.extra) > 1 and length(f.shape, -len(full)) > 1]
-        sides = [product(side) for side in (last, [f for f in inside if f not in last]) if side]
+        inside, targets = inside or [data(1, self.dtype)], [*piece.components, *targets]
         extra = (self.size,) * len(piece.components)
-        dense = total_into(product(sides or [data(1, self.dtype)]), full, targets, extra + result)
+        dense = sum_of_products(inside, piece.extra, shape, targets, extra + result)
         components = tuple(positions(extra + result)[: len(extra)])
         return _Piece(piece.statistic, (*outside, dense), components, extra)
 

@@ -16,7 +16,8 @@ import numpy as np
 from gibbsdsl.analysis.terms import opened
 from gibbsdsl.ir.build import apply, is_literal, mapped, positions, read, total_into
 from gibbsdsl.ir.chunks import best_width, cut
-from gibbsdsl.ir.nodes import Data, Map, Node, Read, Shape, Where, data, varying_axes, walk
+from gibbsdsl.ir.nodes import Data, Map, Node, Read, Shape, Where, data, length, varying_axes, walk
+from gibbsdsl.ir.sums import subscripts
 from gibbsdsl.ir.tables import along, flatten, grid
 
 _FEWEST_ROWS, _DEEPEST = 1024, 24
@@ -65,6 +66,34 @@ def _at_targets(factor: Node, targets: Sequence[Node], result: Shape) -> Node | 
         return factor if set(varying_axes(factor.shape)) <= set(varying_axes(result)) else None
     same = isinstance(factor, Read) and factor.indices == tuple(targets)
     return factor.operands[0] if same and factor.operands[0].shape == result else None
+
+
+def sum_of_products(
+    factors: Sequence[Node], extra: Shape, shape: Shape, targets: Sequence[Node], result: Shape
+) -> Node:
+    """The sum, of shape `result`, where `targets` say where the extra axes go as well."""
+    full = extra + shape
+    # Two sides, one for each of two components, make a matrix product.
+    last = [f for f in factors if len(extra) > 1 and length(f.shape, -len(full)) > 1]
+    sides = [product(side) for side in (last, [f for f in factors if f not in last]) if side]
+    known = [side for side in sides if isinstance(side, Data)]
+    if len(known) == 2:
+        # Their product would be folded whole, before its sum.
+        kept = varying_axes(*(target.shape for target in targets))
+        axes = [a for a in varying_axes(*(side.shape for side in known)) if a not in kept]
+        sums = np.einsum(
+            subscripts(*(side.shape for side in known), axes),
+            *(side.value.squeeze() for side in known),
+            optimize=True,
+        )
+        both = _without(np.broadcast_shapes(*(side.shape for side in known)), axes)
+        sides = [data(sums.reshape(both), given=any(side.given for side in known))]
+        full = _without(full, axes)
+    return total_into(product(sides), full, targets, result)
+
+
+def _without(shape: Shape, axes: Sequence[int]) -> Shape:
+    return tuple(1 if axis in axes else n for axis, n in enumerate(shape, -len(shape)))
 
 
 def sum_of_partners(

@@ -17,16 +17,34 @@ import numpy as np
 from gibbsdsl.analysis.compaction import with_fewer_rows
 from gibbsdsl.analysis.contraction import product, worked_out_at
 from gibbsdsl.analysis.terms import opened, split
+from gibbsdsl.ir.bounds import bounds
 from gibbsdsl.ir.build import add_all, apply, mapped, positions, read, total
-from gibbsdsl.ir.nodes import Data, Map, Node, Read, Shape, Sum, Tensor, data, varying_axes
-from gibbsdsl.ir.tables import flatten
+from gibbsdsl.ir.chunks import best_width, cut
+from gibbsdsl.ir.nodes import (
+    Data,
+    Input,
+    Map,
+    Node,
+    Read,
+    Shape,
+    Sum,
+    Tensor,
+    Where,
+    data,
+    length,
+    varying_axes,
+    walk,
+)
+from gibbsdsl.ir.tables import along, flatten, grid
 from gibbsdsl.tracing.graph import Graph
 
 _FEWEST_ROWS = 64
-_MOST_COLUMNS = 48
+_SHORT, _MOST_COLUMNS = 8, 48
 _DEEPEST = 24
 Columns = dict[Node, Node]
-"""A sum of products: for each latent factor, the known array that multiplies it."""
+"""A sum of products: for each latent factor, the known array that multiplies it.
+
+Where they have an axis in front of the term's own, the products are summed along it."""
 
 
 class _Inseparable(Exception):
@@ -49,14 +67,18 @@ def with_sums_taken(graph: Graph) -> Graph:
 def _shortened(atom: Node) -> Node:
     if not atom.inputs:
         return total(atom, atom.shape)
+    maps = walk([atom], Where(lambda node: not isinstance(node, Map)))
+    parts = [atom, *(operand for node in maps for operand in node.operands)]
+    sources = [part.source if isinstance(part, Read) else part for part in parts]
+    own_rows = any(isinstance(s, Input) and 2 * s.size > atom.size for s in sources)
     try:
-        return _by_group(atom) if atom.size >= _FEWEST_ROWS else atom
+        return atom if own_rows or atom.size < _FEWEST_ROWS else _by_group(atom)
     except _Inseparable:
         return atom
 
 
 def _by_group(atom: Node) -> Node:
-    one = data(1, atom.dtype)
+    one, rank = data(1, atom.dtype), atom.ndim
     factors = list(_factors(atom, _DEEPEST))
     squares = [f for f in factors if _is_square(f) and _has_data(f, _DEEPEST)]
     if len(squares) == 1:
@@ -64,37 +86,32 @@ def _by_group(atom: Node) -> Node:
         inner = list(_factors(squares[0].operands[0], _DEEPEST))
         scales = [f for f in inner if not _has_data(f, _DEEPEST)]
         factors += [apply("integer_pow", scale, parameter=2) for scale in scales]
-        columns = _columns(product([one, *(f for f in inner if f not in scales)]), _DEEPEST)
+        columns = _columns(product([one, *(f for f in inner if f not in scales)]), rank, _DEEPEST)
     else:
-        factors, columns = [], _columns(atom, _DEEPEST)
-    (outer, weight), *others = _columns(product([one, *factors]), _DEEPEST).items()
-    assert isinstance(weight, Data)
-    if others or (weight.size > 1 and weight.value.min() < 0 < weight.value.max()):
+        factors, columns = [], _columns(atom, rank, _DEEPEST)
+    (outer, weight), *others = _columns(product([one, *factors]), rank, _DEEPEST).items()
+    if others or outer.ndim > rank or bounds(weight)[0] < 0 < bounds(weight)[1]:
         raise _Inseparable
-    groups, first = _groups([outer, *columns], atom.shape)
+    widths = [length(latent.shape, -rank - 1) for latent in columns]
+    # A vector's entries all change with the rows alike.
+    firsts = [worked_out_at(t, [np.array(0), *grid(atom.shape)]) for t in columns]
+    groups, first = _groups([outer, *firsts], atom.shape)
     count = len(first[0])
-    if 2 * count * (len(columns) if len(squares) == 1 else 1) > atom.size:
+    if 2 * count * (sum(widths) if len(squares) == 1 else 1) > atom.size:
         raise _Inseparable
-    known = [
-        np.broadcast_to(c.value, atom.shape).ravel()
-        for c in columns.values()
-        if isinstance(c, Data)
-    ]
-    if not all(np.isfinite(column).all() for column in known):
+    known = np.concatenate(
+        [_by_row(d, n, atom) for d, n in zip(columns.values(), widths, strict=True)]
+    )
+    if not np.isfinite(known).all():
         raise _Inseparable
     if len(squares) != 1:
-        return _combination(
-            [np.bincount(groups, column, count) for column in known], columns, first
-        )
+        sums = np.stack([np.bincount(groups, column, count) for column in known])
+        return _combination(sums, list(columns), widths, first)
     if weight.size > 1:
-        root = np.sqrt(np.abs(np.broadcast_to(weight.value, atom.shape))).ravel()
-        known, weight = (
-            [column * root for column in known],
-            data(-1 if weight.value.min() < 0 else 1, atom.dtype),
-        )
-    square = apply(
-        "integer_pow", _combination(_triangle(known, groups, count), columns, first), parameter=2
-    )
+        known *= np.sqrt(np.abs(_by_row(weight, 1, atom)))
+        weight = data(-1 if bounds(weight)[0] < 0 else 1, atom.dtype)
+    short = _combination(_triangles(known.T, groups).T, list(columns), widths, first)
+    square = apply("integer_pow", short, parameter=2)
     return apply("mul", apply("mul", weight, worked_out_at(outer, first)), square)
 
 
@@ -102,26 +119,35 @@ def _is_square(node: Node) -> bool:
     return isinstance(node, Map) and node.operation == "integer_pow" and node.parameter == 2
 
 
+def _by_row(known: Node, width: int, atom: Node) -> np.ndarray:
+    assert isinstance(known, Data)
+    return np.broadcast_to(known.value.astype(np.float64), (width, *atom.shape)).reshape(width, -1)
+
+
 def _combination(
-    known: Sequence[np.ndarray], columns: Columns, first: Sequence[np.ndarray]
+    known: np.ndarray, latents: Sequence[Node], widths: Sequence[int], first: Sequence[np.ndarray]
 ) -> Node:
-    pairs = zip(known, columns, strict=True)
-    return add_all(
-        [apply("mul", data(d, t.dtype, given=True), worked_out_at(t, first)) for d, t in pairs]
-    )
+    """The sum of `latents`, at the rows `first`, each times its share of the columns `known`."""
+    parts = []
+    for latent, own in zip(latents, np.split(known, np.cumsum(widths)[:-1]), strict=True):
+        entries = along(np.arange(len(own)), -own.ndim)
+        columns = data(np.ascontiguousarray(own if len(own) > 1 else own[0]), latent.dtype, True)
+        terms = apply("mul", columns, worked_out_at(latent, [entries, *first]))
+        parts.append(total(terms, own.shape, [-own.ndim]))
+    return add_all(parts)
 
 
-def _triangle(columns: list[np.ndarray], groups: np.ndarray, count: int) -> list[np.ndarray]:
-    """The columns of each group's R, as (row, group), by modified Gram-Schmidt."""
-    left = [column.astype(np.float64) for column in columns]
-    triangle = np.zeros((len(left), len(left), count))
-    for i, column in enumerate(left):
-        norm = triangle[i, i] = np.sqrt(np.bincount(groups, column * column, count))
-        unit = column / np.where(norm > 0, norm, 1)[groups]
-        for j in range(i + 1, len(left)):
-            triangle[j, i] = np.bincount(groups, unit * left[j], count)
-            left[j] -= triangle[j, i][groups] * unit
-    return list(triangle)
+def _triangles(rows: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """Each group's R. A long group is factorised in chunks, and then so are their triangles."""
+    order, counts, size = np.argsort(groups, kind="stable"), np.bincount(groups), rows.shape[1]
+    while True:
+        width = max(best_width(counts, 2 * size), min(counts.max(), 4 * size), size)
+        entries, used, owners = cut(counts, width)
+        triangles = np.linalg.qr(rows[order[entries]] * used[..., None], "r")
+        if width >= counts.max():
+            return triangles
+        rows, counts = triangles.reshape(-1, size), size * np.bincount(owners)
+        order = np.arange(len(rows))
 
 
 def _factors(node: Node, depth: int) -> Iterator[Node]:
@@ -149,30 +175,39 @@ def _has_data(node: Node, depth: int) -> bool:
         elif isinstance(node, Read) and any(index.inputs for index in node.indices):
             raise _Inseparable
         else:
-            found = isinstance(node, Data) or _as_design(node) is not None
+            found = isinstance(node, Data) or _design(node) is not None
         node.notes["has data"] = found
     return node.notes["has data"]
 
 
-def _as_design(node: Node) -> list[Node] | None:
-    """The summands of a product of a known matrix and a short latent vector."""
-    total_ = opened(node)
-    if not isinstance(total_, Sum) or len(total_.axes) != 1:
+def _design(node: Node) -> Sum | None:
+    """`node` as the product of a known matrix and latent vectors, if it is one."""
+    found = opened(node)
+    if not isinstance(found, Sum) or len(found.axes) != 1:
         return None
-    terms, (axis,) = opened(total_.summand), total_.axes
-    count = total_.summand.shape[axis]
-    if count > _MOST_COLUMNS or not any(
-        isinstance(p, Data) and p.size > count for p in mapped(terms, "mul")
-    ):
-        return None
-    index: list[Node | int] = list(positions(total_.summand.shape))
-    return [
-        opened(read(terms, [*index[:axis], k, *index[len(index) + axis + 1 :]]))
-        for k in range(count)
-    ]
+    count, sides = found.summand.shape[found.axes[0]], mapped(opened(found.summand), "mul")
+    return found if any(isinstance(p, Data) and p.size > count for p in sides) else None
 
 
-def _columns(node: Node, depth: int) -> Columns:
+def _design_columns(design: Sum, rank: int, depth: int) -> list[tuple[Node, Node]]:
+    """One for each entry of a short vector. A long one stays whole, in front of the `rank` axes."""
+    terms, (axis,) = opened(design.summand), design.axes
+    count, index = design.summand.shape[axis], positions(design.summand.shape)
+
+    def at(node: Node, entries: int | np.ndarray) -> Node:
+        return read(node, [*index[:axis], entries, *index[len(index) + axis + 1 :]])
+
+    known, vector = sorted(terms.operands, key=lambda side: not isinstance(side, Data))
+    if count > _SHORT and varying_axes(vector.shape) == design.axes:
+        entries = along(np.arange(count), -rank - 1)
+        return [(at(vector, entries), at(known, entries))]
+    if count > _MOST_COLUMNS:
+        raise _Inseparable
+    parts = (_columns(opened(at(terms, k)), rank, depth - 1) for k in range(count))
+    return [pair for part in parts for pair in part.items()]
+
+
+def _columns(node: Node, rank: int, depth: int) -> Columns:
     one = data(1, node.dtype)
     if isinstance(node, Data):
         return {one: node}
@@ -184,13 +219,18 @@ def _columns(node: Node, depth: int) -> Columns:
     if mapped(node, "mul", "div"):
         pairs = [(one, one)]
         for factor in _factors(node, 1):
-            inner = _columns(factor, depth - 1).items()
+            inner = _columns(factor, rank, depth - 1).items()
+            if all(any(t.ndim > rank for t, _ in side) for side in (pairs, inner)):
+                raise _Inseparable
             pairs = [(apply("mul", t, u), apply("mul", d, e)) for t, d in pairs for u, e in inner]
-    elif parts := mapped(node, "add", "sub", "neg") or _as_design(node):
+    elif design := _design(node):
+        pairs = _design_columns(design, rank, depth)
+    elif parts := mapped(node, "add", "sub", "neg"):
         for position, part in enumerate(parts):
             negated = mapped(node, "neg") or (mapped(node, "sub") and position)
             pairs += [
-                (t, apply("neg", d) if negated else d) for t, d in _columns(part, depth - 1).items()
+                (t, apply("neg", d) if negated else d)
+                for t, d in _columns(part, rank, depth - 1).items()
             ]
     if not 0 < len(pairs) <= _MOST_COLUMNS + 8:
         raise _Inseparable

@@ -11,11 +11,12 @@ import numpy as np
 from jax import Array, lax
 
 from gibbsdsl.ir.chunks import best_width, cut
-from gibbsdsl.ir.nodes import Data, Map, Node, Sum, data, varying_axes
+from gibbsdsl.ir.nodes import Data, Map, Node, Shape, Sum, data, varying_axes
 from gibbsdsl.ir.tables import flatten, is_axis
 
 _FEW_SEGMENTS, _FEW_ON_A_GPU = 8, 256
 _LEVEL_COST = 8
+_LARGE_MATRIX = 2**15
 _FOLDS, _FOLDED_SIZE = 8, 2**13
 
 
@@ -25,17 +26,21 @@ def add_up(node: Sum, value_of: Callable[[Node], Array]) -> Array:
     product = node.summand
     if isinstance(product, Map) and product.operation == "mul" and node.dtype.kind == "f":
         left, right = product.operands
+        least, most = sorted((left.size, right.size))
         # A product larger than both of its factors is a matrix product: never write it out.
-        if product.size > max(left.size, right.size):
-            names = [
-                "".join(ascii_letters[axis] for axis in varying_axes(part.shape))
-                for part in (left, right, node)
-            ]
+        by_vector = node.size * least == most >= _LARGE_MATRIX and min(least, node.size) > 16
+        if product.size > most or (by_vector and Data in (type(left), type(right))):
             factors = (jnp.squeeze(value_of(factor)) for factor in (left, right))
-            return jnp.einsum("{},{}->{}".format(*names), *factors, precision="highest").reshape(
-                node.shape
-            )
+            formula = subscripts(left.shape, right.shape, node.axes)
+            return jnp.einsum(formula, *factors, precision="highest").reshape(node.shape)
     return _reduce(value_of(product), node.axes)
+
+
+def subscripts(left: Shape, right: Shape, axes: Sequence[int]) -> str:
+    """For `einsum` on two squeezed arrays: their product, summed over `axes`."""
+    kept = [axis for axis in varying_axes(left, right) if axis not in axes]
+    parts = varying_axes(left), varying_axes(right), kept
+    return "{},{}->{}".format(*("".join(ascii_letters[axis] for axis in part) for part in parts))
 
 
 def _by_platform(cpu: Callable[[], Array], other: Callable[[], Array]) -> Array:
