@@ -1,17 +1,13 @@
-"""Print this project beside its peers: `python -m benchmarks [WORKLOAD ...]`."""
+"""Print this project beside its peers: `python -m benchmarks [--gpu] [WORKLOAD ...]`."""
 
 from __future__ import annotations
 
 import argparse
-import json
-import os
-import subprocess
-import sys
-from collections.abc import Mapping
-from functools import cache
+from collections.abc import Mapping, Sequence
 from importlib.util import find_spec
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from benchmarks.contests import Call, Figures, measure
 from benchmarks.environments import COLD, JAX_PEER, ONE_THREAD, why_absent
 
 
@@ -23,113 +19,168 @@ class Peer(NamedTuple):
 
 
 PEERS = {
-    "ising_thrml": Peer("THRML float32", JAX_PEER, "thrml"),
-    "walk_blackjax": Peer("BlackJAX", JAX_PEER, "blackjax"),
-    "pumps_numpyro": Peer("NumPyro NUTS"),
-    "mixture_numpyro": Peer("NumPyro NUTS"),
-    "slopes_nutpie": Peer("nutpie", package="nutpie"),
-    "factors_smurff": Peer("smurff", package="smurff"),
-    **dict.fromkeys(
-        ["slopes_numpy", "mixture_numpy", "factors_numpy"],
-        Peer("NumPy by hand", ONE_THREAD),
-    ),
+    "thrml": Peer("THRML float32", JAX_PEER, "thrml"),
+    "cuda": Peer("plain CUDA", package="cupy"),
+    "blackjax": Peer("BlackJAX", JAX_PEER, "blackjax"),
+    "numpyro": Peer("NumPyro NUTS"),
+    "nutpie": Peer("nutpie", package="nutpie"),
+    "smurff": Peer("smurff", package="smurff"),
+    "numpy": Peer("NumPy by hand", ONE_THREAD),
+    "jax": Peer("JAX by hand"),
 }
-_CHILD = (
-    "import json, sys; from benchmarks import workloads; name, arguments = json.loads(sys.argv[1]);"
-    "print(json.dumps([getattr(workloads, name)(*arguments), workloads.peak_gigabytes()]))"
-)
+"""A contestant's name ends in that of its peer."""
 
 
-@cache
-def measure(name: str, *arguments: Any) -> tuple[Any, float] | None:
-    """One contestant's figure and peak gigabytes, from a fresh process; `None` if that fails."""
-    environment = {**os.environ, **(PEERS[name].environment if name in PEERS else COLD)}
-    command = [sys.executable, "-c", _CHILD, json.dumps([name, arguments])]
-    done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
-    if done.returncode:
-        print(f"{name}{arguments} failed:\n{done.stderr[-2000:]}", file=sys.stderr)
-        return None
-    return json.loads(done.stdout.splitlines()[-1])
+class Row(NamedTuple):
+    """Where a side has several calls, the best counts."""
+
+    label: str
+    unit: str
+    ours: Sequence[Call]
+    theirs: Sequence[Call] = ()
 
 
-def _why_skipped(package: str | None) -> str | None:
+def _row(label: str, unit: str, ours: Call, theirs: Call = ()) -> Row:
+    return Row(label, unit, [ours], [theirs] if theirs else [])
+
+
+SPINS, STEPS, SWEEPS, ESS = "updates/ns", "M steps/s", "sweeps/s", "k ESS/s"
+DTYPES, GRAPHS = ("float64", "float32"), ("regular", "uniform", "glass", "hubs")
+LARGE = {"slopes": 2000, "mixture": 2000, "factors": 30}
+
+
+def _ising(side: int, chains: int, sweeps: int, theirs: Call) -> list[Row]:
+    name, size = f"ising, {chains} of {side}^2", (side, chains)
+    return [
+        *(_row(f"{name}, {t}", SPINS, ("ising", *size, sweeps, t), theirs) for t in DTYPES),
+        _row(f"{name}, all moments", SPINS, ("ising", *size, sweeps // 3, "float64", True), theirs),
+    ]
+
+
+def _graph(kind: str, dtype: str, sites: int, chains: int, sweeps: int) -> Row:
+    theirs = "graph_thrml", kind, sites, chains, sweeps // (40 if kind == "hubs" else 8)
+    return _row(
+        f"graph, {kind}, {dtype}", SPINS, ("graph", kind, sites, chains, sweeps, dtype), theirs
+    )
+
+
+def _walk(chains: int, steps: int, thin: int, dtype: str) -> Row:
+    label, size = f"walk, {chains} chains, thin {thin}, {dtype}", (chains, steps, thin, dtype)
+    return _row(label, STEPS, ("walk", *size), ("walk_blackjax", *size))
+
+
+def _start(kind: str, size: int, chains: int = 4) -> list[Row]:
+    label = f"first draw, {kind}" + f" of {size:,}" * bool(size) + ", 1 chain" * (chains == 1)
+    call = "first_draw", kind, size, chains
+    return [_row(label, "s", call), _row("  again, with new data", "s again", call)]
+
+
+CPU = {
+    "ising": _ising(256, 4, 12_000, ("ising_thrml", 256, 4, 3000)),
+    "graph": [_graph(kind, dtype, 20_000, 4, 4000) for kind in GRAPHS for dtype in DTYPES],
+    "walk": [_walk(n, 2**23 // n, 1, dtype) for n in (4, 1024) for dtype in DTYPES],
+    "pumps": [
+        _row("pumps", ESS, ("pumps", 4, 200_000), (f"pumps_{peer}",))
+        for peer in ("numpyro", "nutpie")
+    ],
+    "slopes": [_row("slopes", ESS, ("slopes",), (f"slopes_{p}",)) for p in ("numpy", "nutpie")],
+    "mixture": [
+        _row("mixture", SWEEPS, ("mixture",), ("mixture_numpy",)),
+        _row("mixture, the peer's labels summed out", ESS, ("mixture",), ("mixture_numpyro",)),
+    ],
+    "factors": [
+        *(
+            _row("factors", SWEEPS, ("factors", False), (f"factors_{p}",))
+            for p in ("numpy", "smurff")
+        ),
+        _row("factors, heavy-tailed counts", SWEEPS, ("factors", True)),
+    ],
+    "large": [
+        _row(f"large {name}", SWEEPS, ("large", name, 2, max(sweeps // 20, 2)))
+        for name, sweeps in (LARGE | {"glmm": 400}).items()
+    ],
+    "start": [
+        *_start("pumps", 0),
+        *_start("mixture", 10**6),
+        *(row for k in ("lattice", "graph") for n in (10**6, 10**7) for row in _start(k, n)),
+    ],
+}
+GPU = {
+    "ising": [
+        *_ising(512, 256, 6000, ("ising_thrml", 512, 256, 300)),
+        *_ising(4096, 4, 6000, ("ising_cuda", 4096, 4, 2000))[:1],
+    ],
+    "graph": [_graph(kind, "float32", 100_000, 128, 2000) for kind in ("regular", "glass")],
+    "walk": [_walk(16_384, 1000, 1, "float32"), _walk(65_536, 20_000, 200, "float32")],
+    "pumps": [
+        Row(
+            "pumps",
+            ESS,
+            [("pumps", n, 1000) for n in (4096, 16_384)],
+            [("pumps_batched_numpyro", n, 1000) for n in (4096, 16_384)],
+        )
+    ],
+    "large": [
+        *(
+            _row(f"large {name}", SWEEPS, ("large", name, 4, n), ("large_jax", name, 4, n))
+            for name, n in LARGE.items()
+        ),
+        _row("large glmm", SWEEPS, ("large", "glmm", 4, 400)),
+    ],
+    "start": _start("lattice", 16_384**2, 1)[:1],
+}
+
+
+def _peer(call: Call) -> Peer | None:
+    return PEERS.get(call[0].rpartition("_")[2])
+
+
+def _environment(call: Call) -> Mapping[str, str]:
+    peer = _peer(call)
+    return {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", **(peer.environment if peer else COLD)}
+
+
+def _why_skipped(call: Call) -> str | None:
+    package = (peer := _peer(call)) and peer.package
     if package in ("nutpie", "smurff"):
         return why_absent(package)
-    return "run with `uv run --group peers`" if package and not find_spec(package) else None
+    return f"{package} is not installed" if package and not find_spec(package) else None
 
 
-def compare(label: str, unit: str, ours: tuple[Any, ...], peer: tuple[Any, ...] = ()) -> None:
-    if (measured := measure(*ours)) is None:
-        print(f"{label:42}failed", flush=True)
-        return
-    own, peak = measured
-    own = own[unit] if isinstance(own, dict) else own
-    row = f"{label:42}{own:8.4g} {unit:11}{peak:5.2f} GB  "
-    if peer and (reason := _why_skipped(PEERS[peer[0]].package)):
-        row += f"Skipping {PEERS[peer[0]].label}: {reason}"
-    elif peer:
-        other = measure(*peer)
-        row += f"{PEERS[peer[0]].label:14}"
-        row += f"{other[0]:8.4g}{own / other[0]:8.2f}x" if other else "failed"
-    print(row, flush=True)
+def _line(row: Row, found: Mapping[Call, Figures]) -> str:
+    own, other = (
+        max((found[c] for c in calls if found.get(c)), key=lambda f: f[row.unit], default=None)
+        for calls in (row.ours, row.theirs)
+    )
+    if not own:
+        return f"{row.label:44}failed"
+    line = f"{row.label:44}{own[row.unit]:9.4g} {row.unit:11}{own['GB']:5.2f} GB  "
+    if row.theirs and (peer := _peer(row.theirs[0])):
+        line += f"{peer.label:14}"
+        if other:
+            return line + f"{other[row.unit]:9.4g}{own[row.unit] / other[row.unit]:8.2f}x"
+        return line + (_why_skipped(row.theirs[0]) or "failed")
+    return line
 
 
-def ising() -> None:
-    for dtype, summarize in [("float32", False), ("float64", False), ("float64", True)]:
-        label = f"ising, {dtype}" + ", moments of every sweep" * summarize
-        compare(label, "updates/ns", ("ising", dtype, summarize), ("ising_thrml",))
-
-
-def walk() -> None:
-    for chains in (4, 1024):
-        for dtype in ("float64", "float32"):
-            label = f"walk, {chains} chains, {dtype}"
-            compare(label, "M steps/s", ("walk", chains, dtype), ("walk_blackjax", chains, dtype))
-
-
-def pumps() -> None:
-    compare("pumps, float64", "k ESS/s", ("pumps_ess",), ("pumps_numpyro",))
-
-
-def slopes() -> None:
-    for peer in ("slopes_numpy", "slopes_nutpie"):
-        compare("slopes", "k ESS/s", ("slopes",), (peer,))
-
-
-def mixture() -> None:
-    compare("mixture", "sweeps/s", ("mixture",), ("mixture_numpy",))
-    compare("mixture, the peer's labels summed out", "k ESS/s", ("mixture",), ("mixture_numpyro",))
-
-
-def factors() -> None:
-    for peer in ("factors_numpy", "factors_smurff"):
-        compare("factors", "sweeps/s", ("factors", False), (peer,))
-    compare("factors, heavy-tailed counts", "sweeps/s", ("factors", True))
-
-
-def conjugate() -> None:
-    for table in (slopes, mixture, factors):
-        table()
-
-
-def start() -> None:
-    for kind, size in [
-        ("pumps", 0),
-        ("mixture", 10**6),
-        *((k, n) for k in ("lattice", "graph") for n in (10**6, 10**7)),
-    ]:
-        label = f"first draw, {kind}" + f" of {size:,}" * bool(size)
-        if (measured := measure("first_draw", kind, size)) is None:
-            print(f"{label:42}failed", flush=True)
-            continue
-        (first, again), peak = measured
-        print(f"{label:42}{first:8.1f} s, {again:.1f} s again, peak {peak:.2f} GB", flush=True)
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=f"any of {list(CPU)}")
+    parser.add_argument("--gpu", action="store_true", help="use the sizes that suit a GPU")
+    parser.add_argument("--jobs", type=int, default=1, help="how many contestants compile at once")
+    arguments = parser.parse_args()
+    tables = GPU if arguments.gpu else CPU
+    if unknown := set(arguments.workloads) - set(tables):
+        parser.error(f"there is no workload {unknown.pop()!r}; choose from {list(tables)}")
+    rows = [row for name in arguments.workloads or tables for row in tables[name]]
+    calls = dict.fromkeys(call for row in rows for call in (*row.ours, *row.theirs))
+    waiting, found = [call for call in calls if not _why_skipped(call)], {}
+    results = measure(waiting, _environment, arguments.jobs)
+    for row in rows:
+        while any(call in waiting and call not in found for call in (*row.ours, *row.theirs)):
+            found.update([next(results)])
+        print(_line(row, found), flush=True)
 
 
 if __name__ == "__main__":
-    everything = (ising, walk, pumps, conjugate, start)
-    tables = {table.__name__: table for table in (*everything, slopes, mixture, factors)}
-    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=f"any of {list(tables)}")
-    for chosen in parser.parse_args().workloads or [table.__name__ for table in everything]:
-        tables[chosen]()
+    main()

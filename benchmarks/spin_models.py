@@ -29,10 +29,18 @@ def lattice_data(side: int) -> dict[str, Any]:
 
 
 def graph_data(sites: int, kind: str) -> dict[str, Any]:
-    """Four edges a site. A "glass" has random weights and fields, and "hubs" heavy tails too."""
+    """A "regular" graph has two edges a site, and the others four, at random.
+
+    All but the "uniform" one have random weights and fields, and "hubs" has heavy-tailed degrees.
+    """
     rng = np.random.default_rng(0)
-    odds = np.arange(1.0, sites + 1) ** (-0.5 * (kind == "hubs"))
-    ends = np.sort(rng.choice(sites, (2, 4 * sites), p=odds / odds.sum()), 0)
+    if kind == "regular":
+        rings = np.stack([rng.permutation(sites) for _ in range(2)])
+        ends = np.reshape([rings, np.roll(rings, 1, 1)], (2, -1))
+    else:
+        odds = np.arange(1.0, sites + 1) ** (-0.5 * (kind == "hubs"))
+        ends = rng.choice(sites, (2, 4 * sites), p=odds / odds.sum())
+    ends.sort(0)
     keys = np.unique(ends[0] * sites + ends[1])
     u, v = np.divmod(rng.permutation(keys[keys // sites != keys % sites]), sites)
     if kind == "uniform":

@@ -1,8 +1,7 @@
-"""Each function is one contestant on one workload, and runs in a process of its own."""
+"""Each function is one contestant on one workload: a run to be timed, or else its own figures."""
 
 from __future__ import annotations
 
-import resource
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,29 +11,20 @@ import numpy as np
 
 import gibbsdsl as gd
 from benchmarks import conjugate_models as conjugate
+from benchmarks import spin_models as spins
+from benchmarks.contests import Figures, Timed
 from benchmarks.mixing.contestants import CONTESTANTS
 from benchmarks.mixing.protocol import Task
-from benchmarks.peers import blackjax_walk, numpy_gibbs, smurff_factors
-from models import denoise, pumps
+from benchmarks.peers import blackjax_walk, jax_gibbs, numpy_gibbs, numpyro_nuts, smurff_factors
+from models import denoise, logistic_mixed
+from models import pumps as pump_failures
 
 CHAINS = 4
-ISING_SWEEPS = 6000
 WALK_DIMENSION = 10
-WALK_STEPS = 2**23
-PUMPS_DRAWS = 200_000
 SLOPES_SWEEPS, MIXTURE_SWEEPS, FACTORS_SWEEPS = 30_000, 6000, 250
+PUMPS_NAMES = ["alpha", "beta"]
 SLOPES_NAMES, MIXTURE_NAMES = ["means", "precisions", "noise"], ["weights", "centres", "sharpness"]
 NUTS_SECONDS = 10
-
-
-def _best(run: Callable[[], Any]) -> tuple[float, Any]:
-    """The shorter of two timed calls, after one that compiles."""
-    result, times = run(), []
-    for _ in range(2):
-        began = time.perf_counter()
-        result = run()
-        times.append(time.perf_counter() - began)
-    return min(times), result
 
 
 def _sample(model: gd.Model, data: Any = None, **options: Any) -> Callable[[], Any]:
@@ -42,169 +32,214 @@ def _sample(model: gd.Model, data: Any = None, **options: Any) -> Callable[[], A
     return lambda: gd.sample(model, data, seed=1, progress=False, **options)
 
 
-def ising(dtype: str, summarize: bool = False) -> float:
-    data = denoise.example_data()
-    options = (
-        {"draws": ISING_SWEEPS, "summarize": "clean"}
-        if summarize
-        else {"draws": 1, "thin": ISING_SWEEPS}
-    )
-    seconds, _ = _best(_sample(denoise.model, data, warmup=0, dtype=dtype, **options))
-    return CHAINS * ISING_SWEEPS * data["noisy"].size / seconds / 1e9
+def _updates(run: Callable[[], Any], count: int) -> Timed:
+    return Timed(run, lambda _: {"updates/ns": count / 1e9})
 
 
-def ising_thrml() -> float:
+def _sweeps(run: Callable[[], Any], count: int) -> Timed:
+    return Timed(run, lambda _: {"sweeps/s": count})
+
+
+def _least_ess(draws: Any, names: Sequence[str]) -> Figures:
+    """Thousands of effective draws, for the worst element of these variables."""
+    import arviz as az
+
+    columns = np.moveaxis(np.dstack([np.asarray(draws[name]) for name in names]), -1, 0)
+    # Chains are independent, so a thousand of them show what each is worth.
+    each = min(float(az.ess(column[:1024])) / len(column[:1024]) for column in columns)
+    return {"k ESS/s": each * columns.shape[1] / 1e3}
+
+
+def ising(side: int, chains: int, sweeps: int, dtype: str, summarize: bool = False) -> Timed:
+    options = {"draws": sweeps, "summarize": "clean"} if summarize else {"draws": 1, "thin": sweeps}
+    data = spins.lattice_data(side)
+    run = _sample(denoise.model, data, chains=chains, warmup=0, dtype=dtype, **options)
+    return _updates(run, chains * sweeps * side**2)
+
+
+def ising_thrml(side: int, chains: int, sweeps: int) -> Timed:
     from benchmarks.peers import thrml_spins  # THRML may be absent.
 
-    noisy = denoise.example_data()["noisy"]
-    seconds, _ = _best(thrml_spins.prepare_lattice(noisy, 1.1, 0.8, CHAINS, ISING_SWEEPS))
-    return CHAINS * ISING_SWEEPS * noisy.size / seconds / 1e9
+    run = thrml_spins.prepare_lattice(spins.lattice_data(side)["noisy"], 1.1, 0.8, chains, sweeps)
+    return _updates(run, chains * sweeps * side**2)
 
 
-def walk(chains: int, dtype: str) -> float:
+def ising_cuda(side: int, chains: int, sweeps: int) -> Timed:
+    from benchmarks.peers import cuda_ising  # So may CuPy.
+
+    run = cuda_ising.prepare(spins.lattice_data(side)["noisy"], 1.1, 0.8, chains, sweeps)
+    return _updates(run, chains * sweeps * side**2)
+
+
+def graph(kind: str, sites: int, chains: int, sweeps: int, dtype: str) -> Timed:
+    options = {"chains": chains, "warmup": 0, "draws": 1, "thin": sweeps, "dtype": dtype}
+    updates = gd.Gibbs("spin", sites="colours")
+    run = _sample(spins.graph, spins.graph_data(sites, kind), updates=updates, **options)
+    return _updates(run, chains * sweeps * sites)
+
+
+def graph_thrml(kind: str, sites: int, chains: int, sweeps: int) -> Timed:
+    from benchmarks.peers import thrml_spins
+
+    data = spins.graph_data(sites, kind)
+    (step,) = gd.plan(spins.graph, data, updates=gd.Gibbs("spin", sites="colours")).steps
+    ends, weights = np.stack([data["u"], data["v"]]), np.resize(data["weight"], len(data["u"]))
+    colours = step.structure.colouring.colours
+    run = thrml_spins.prepare(data["field"], ends, weights, colours, chains, sweeps)
+    return _updates(run, chains * sweeps * sites)
+
+
+def walk(chains: int, steps: int, thin: int, dtype: str) -> Timed:
     model = gd.Model("walk")
     model.declare(x=gd.Real(WALK_DIMENSION))
     model.logdensity(lambda x: -0.5 * jnp.sum(x**2), name="normal")
-    updates = [gd.Metropolis("x", sites="joint")]
-    options = {"chains": chains, "draws": WALK_STEPS // chains, "warmup": 0, "dtype": dtype}
-    return WALK_STEPS / _best(_sample(model, updates=updates, **options))[0] / 1e6
+    options = {"chains": chains, "draws": steps // thin, "thin": thin, "warmup": 0, "dtype": dtype}
+    run = _sample(model, updates=gd.Metropolis("x", sites="joint"), **options)
+    return Timed(run, lambda _: {"M steps/s": chains * steps / 1e6})
 
 
-def walk_blackjax(chains: int, dtype: str) -> float:
-    run = blackjax_walk.prepare(WALK_DIMENSION, chains, WALK_STEPS // chains, dtype)
-    return WALK_STEPS / _best(run)[0] / 1e6
+def walk_blackjax(chains: int, steps: int, thin: int, dtype: str) -> Timed:
+    run = blackjax_walk.prepare(WALK_DIMENSION, chains, steps // thin, thin, dtype)
+    return Timed(run, lambda _: {"M steps/s": chains * steps / 1e6})
 
 
-def _least_ess(seconds: float, draws: Any, names: Sequence[str] = ("alpha", "beta")) -> float:
-    """Thousands of effective draws a second, for the worst element of these variables."""
-    import arviz as az
-
-    columns = np.dstack([np.asarray(draws[name]) for name in names])
-    return min(float(az.ess(column)) for column in np.moveaxis(columns, -1, 0)) / seconds / 1e3
+def pumps(chains: int, draws: int) -> Timed:
+    options = {"chains": chains, "draws": draws, "keep": PUMPS_NAMES}
+    run = _sample(pump_failures.model, pump_failures.example_data(), **options)
+    return Timed(run, lambda found: _least_ess(found.posterior, PUMPS_NAMES))
 
 
-def pumps_ess() -> float:
-    seconds, draws = _best(_sample(pumps.model, pumps.example_data(), draws=PUMPS_DRAWS))
-    return _least_ess(seconds, draws.posterior)
+def _pumps_task() -> Task:
+    data = {name: np.array(column) for name, column in pump_failures.example_data().items()}
+    data = {"t": data["hours"], "x": data["failures"]}
+    return Task("pumps", data, tuple(PUMPS_NAMES), NUTS_SECONDS)
 
 
-def _by_nuts(peer: str, name: str, data: dict[str, Any], names: Sequence[str]) -> float:
-    """Thousands of effective draws a second, from a contestant of the mixing benchmark."""
+def _by_nuts(peer: str, task: Task) -> Figures:
+    """From a contestant of the mixing benchmark."""
     contestant = CONTESTANTS[peer]
     try:
-        result = contestant.measure(Task(name, data, tuple(names), NUTS_SECONDS), cap=600)
+        result = contestant.measure(task, cap=600)
     finally:
         contestant.stop()
     if isinstance(result, str):
-        raise RuntimeError(f"{peer} on {name}: {result}")
-    return result.rate / 1e3
+        raise RuntimeError(f"{peer} on {task.name}: {result}")
+    return {"k ESS/s": result.rate / 1e3}
 
 
-def pumps_numpyro() -> float:
-    data = {name: np.array(column) for name, column in pumps.example_data().items()}
-    data = {"t": data["hours"], "x": data["failures"]}
-    return _by_nuts("numpyro", "pumps", data, ["alpha", "beta"])
+def pumps_numpyro() -> Figures:
+    return _by_nuts("numpyro", _pumps_task())
 
 
-def slopes() -> float:
-    names = SLOPES_NAMES
-    seconds, draws = _best(
-        _sample(conjugate.slopes, conjugate.slopes_data(), draws=SLOPES_SWEEPS - 1000, keep=names)
-    )
-    return _least_ess(seconds, draws.posterior, names)
+def pumps_nutpie() -> Figures:
+    return _by_nuts("nutpie", _pumps_task())
 
 
-def slopes_numpy() -> float:
-    seconds, draws = _best(
-        numpy_gibbs.prepare(numpy_gibbs.slopes, conjugate.slopes_data(), CHAINS, SLOPES_SWEEPS)
-    )
-    return _least_ess(seconds, {"all": draws[:, 1000:]}, ["all"])
+def pumps_batched_numpyro(chains: int, draws: int) -> Timed:
+    run = numpyro_nuts.prepare(_pumps_task(), chains, draws)
+    return Timed(lambda: run(draws), lambda found: _least_ess(found.draws, PUMPS_NAMES))
 
 
-def slopes_nutpie() -> float:
-    return _by_nuts("nutpie", "slopes", conjugate.slopes_data(), SLOPES_NAMES)
+def slopes() -> Timed:
+    options = {"draws": SLOPES_SWEEPS - 1000, "keep": SLOPES_NAMES}
+    run = _sample(conjugate.slopes, conjugate.slopes_data(), **options)
+    return Timed(run, lambda found: _least_ess(found.posterior, SLOPES_NAMES))
 
 
-def mixture() -> dict[str, float]:
+def slopes_numpy() -> Timed:
+    run = numpy_gibbs.prepare(numpy_gibbs.slopes, conjugate.slopes_data(), CHAINS, SLOPES_SWEEPS)
+    return Timed(run, lambda found: _least_ess({"all": found[:, 1000:]}, ["all"]))
+
+
+def slopes_nutpie() -> Figures:
+    task = Task("slopes", conjugate.slopes_data(), tuple(SLOPES_NAMES), NUTS_SECONDS)
+    return _by_nuts("nutpie", task)
+
+
+def mixture() -> Timed:
     # As for the peers, every chain starts with the components in one order, so that ESS is defined.
     data, centres = conjugate.mixture_data(), conjugate.MIXTURE_CENTRES
     nearest = np.abs(data["points"][:, None] - centres).argmin(1)
     options = {"init": {"centres": centres, "labels": nearest}, "keep": MIXTURE_NAMES}
-    seconds, draws = _best(_sample(conjugate.mixture, data, draws=MIXTURE_SWEEPS - 1000, **options))
-    return {
-        "sweeps/s": CHAINS * MIXTURE_SWEEPS / seconds,
-        "k ESS/s": _least_ess(seconds, draws.posterior, MIXTURE_NAMES),
-    }
-
-
-def mixture_numpyro() -> float:
-    data = conjugate.mixture_data() | {"centres": conjugate.MIXTURE_CENTRES}
-    return _by_nuts("numpyro", "mixture", data, MIXTURE_NAMES)
-
-
-def mixture_numpy() -> float:
-    data = conjugate.mixture_data() | {"centres": conjugate.MIXTURE_CENTRES}
-    return (
-        CHAINS
-        * MIXTURE_SWEEPS
-        / _best(numpy_gibbs.prepare(numpy_gibbs.mixture, data, CHAINS, MIXTURE_SWEEPS))[0]
+    return Timed(
+        _sample(conjugate.mixture, data, draws=MIXTURE_SWEEPS - 1000, **options),
+        lambda found: (
+            {"sweeps/s": CHAINS * MIXTURE_SWEEPS} | _least_ess(found.posterior, MIXTURE_NAMES)
+        ),
     )
 
 
-def factors(heavy_tailed: bool) -> float:
+def mixture_numpyro() -> Figures:
+    data = conjugate.mixture_data() | {"centres": conjugate.MIXTURE_CENTRES}
+    return _by_nuts("numpyro", Task("mixture", data, tuple(MIXTURE_NAMES), NUTS_SECONDS))
+
+
+def mixture_numpy() -> Timed:
+    data = conjugate.mixture_data() | {"centres": conjugate.MIXTURE_CENTRES}
+    run = numpy_gibbs.prepare(numpy_gibbs.mixture, data, CHAINS, MIXTURE_SWEEPS)
+    return _sweeps(run, CHAINS * MIXTURE_SWEEPS)
+
+
+def factors(heavy_tailed: bool) -> Timed:
     data = conjugate.factors_data(heavy_tailed=heavy_tailed)
     run = _sample(conjugate.factors, data, warmup=0, draws=FACTORS_SWEEPS, keep="item_mean")
-    return CHAINS * FACTORS_SWEEPS / _best(run)[0]
+    return _sweeps(run, CHAINS * FACTORS_SWEEPS)
 
 
 def _factors_data() -> dict[str, Any]:
     return conjugate.factors_data() | {"rank": conjugate.RANK, "noise": conjugate.NOISE_PRECISION}
 
 
-def factors_numpy() -> float:
+def factors_numpy() -> Timed:
     run = numpy_gibbs.prepare(numpy_gibbs.factors, _factors_data(), CHAINS, FACTORS_SWEEPS)
-    return CHAINS * FACTORS_SWEEPS / _best(run)[0]
+    return _sweeps(run, CHAINS * FACTORS_SWEEPS)
 
 
-def factors_smurff() -> float:
+def factors_smurff() -> Figures:
     seconds = min(smurff_factors.seconds(_factors_data(), CHAINS, FACTORS_SWEEPS) for _ in range(2))
-    return CHAINS * FACTORS_SWEEPS / seconds
+    return {"sweeps/s": CHAINS * FACTORS_SWEEPS / seconds}
 
 
-def _spins_on_a_graph(edges: int) -> tuple[gd.Model, dict[str, Any]]:
-    model, vertices = gd.Model("graph"), edges // 4
-    model.declare(spin=gd.Finite([-1, 1], vertices))
-    model.logdensity(lambda spin, u, v: 0.1 * spin[u] * spin[v], name="bonds")
-    u, v = np.random.default_rng(0).integers(vertices, size=(2, edges))
-    return model, {"u": u, "v": v}
+def _large(name: str) -> tuple[gd.Model, dict[str, Any], str, dict[str, Any]]:
+    """A model, its data, what to keep, and what else a hand-written sampler is told."""
+    if name == "slopes":
+        return conjugate.slopes, conjugate.slopes_data(conjugate.LARGE_GROUPS), "means", {}
+    if name == "mixture":
+        data = conjugate.mixture_data(conjugate.LARGE_POINTS)
+        return conjugate.mixture, data, "centres", {"centres": conjugate.MIXTURE_CENTRES}
+    if name == "glmm":
+        return logistic_mixed.model, logistic_mixed.example_data(1000), "slope", {}
+    sizes = conjugate.LARGE_FACTORS
+    data = conjugate.factors_data(conjugate.LARGE_RATINGS, **sizes)
+    told = {"rank": sizes["rank"], "noise": conjugate.NOISE_PRECISION}
+    return conjugate.factors_model(**sizes), data, "item_mean", told
 
 
-def _lattice(sites: int) -> tuple[gd.Model, dict[str, Any]]:
-    side = round(sites**0.5)
-    return denoise.model, {"noisy": np.random.default_rng(0).choice([-1, 1], (side, side))}
+def large(name: str, chains: int, sweeps: int) -> Timed:
+    model, data, kept, _ = _large(name)
+    options = {"chains": chains, "warmup": sweeps // 2, "draws": sweeps - sweeps // 2}
+    return _sweeps(_sample(model, data, keep=kept, dtype="float32", **options), chains * sweeps)
 
 
-def first_draw(kind: str, size: int = 0) -> list[float]:
-    """Seconds to the first draw, and the same again with new data."""
+def large_jax(name: str, chains: int, sweeps: int) -> Timed:
+    _, data, _, told = _large(name)
+    run = jax_gibbs.prepare(getattr(jax_gibbs, name), data | told, chains, sweeps, "float32")
+    return _sweeps(run, chains * sweeps)
+
+
+def first_draw(kind: str, size: int, chains: int) -> Figures:
+    """Seconds to the first draw, and the same again with one column of the data changed."""
     if kind == "pumps":
-        model, data = pumps.model, pumps.example_data()
-        other = data | {"hours": [2 * hours for hours in data["hours"]]}
+        model, data, column = pump_failures.model, pump_failures.example_data(), "hours"
     elif kind == "lattice":
-        model, data = _lattice(size)
-        other = {"noisy": -data["noisy"]}
+        model, data, column = denoise.model, spins.lattice_data(round(size**0.5)), "noisy"
     elif kind == "mixture":
-        model, data = conjugate.mixture, conjugate.mixture_data(size)
-        other = {"points": -data["points"]}
+        model, data, column = conjugate.mixture, conjugate.mixture_data(size), "points"
     else:
-        model, data = _spins_on_a_graph(size)
-        other = data
-    times = []
-    for given in (data, other):
+        model, data, column = spins.graph, spins.graph_data(size // 4, "uniform"), "field"
+    figures = {}
+    for unit, given in (("s", data), ("s again", data | {column: 2 * np.array(data[column])})):
         began = time.perf_counter()
-        _sample(model, given, draws=1, warmup=0)()
-        times.append(time.perf_counter() - began)
-    return times
-
-
-def peak_gigabytes() -> float:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+        _sample(model, given, chains=chains, draws=1, warmup=0)()
+        figures[unit] = time.perf_counter() - began
+    return figures

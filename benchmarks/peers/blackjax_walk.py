@@ -13,8 +13,10 @@ from .devices import compile_chains, fastest_generator, on_cpu
 _WIDE_BATCH = 256
 
 
-def prepare(dimension: int, chains: int, steps: int, dtype: str) -> Callable[[], np.ndarray]:
-    """Compile walks from the origin that return every draw as (chains, steps, dimension)."""
+def prepare(
+    dimension: int, chains: int, steps: int, thin: int, dtype: str
+) -> Callable[[], np.ndarray]:
+    """Compile walks from the origin that return (chains, steps, dimension), `thin` moves apart."""
     if dtype not in ("float32", "float64"):
         raise ValueError(f"dtype must be 'float32' or 'float64', got {dtype!r}")
 
@@ -28,7 +30,11 @@ def prepare(dimension: int, chains: int, steps: int, dtype: str) -> Callable[[],
         )
 
         def step(state: RWState, key: jax.Array) -> tuple[RWState, jax.Array]:
-            state, _ = walk.step(key, state)
+            if thin == 1:
+                state, _ = walk.step(key, state)
+            else:
+                move = lambda i, state: walk.step(jax.random.fold_in(key, i), state)[0]  # noqa: E731
+                state = jax.lax.fori_loop(0, thin, move, state)
             return state, state.position
 
         def chain(key: jax.Array) -> jax.Array:

@@ -53,7 +53,7 @@ class _Writer:
         numpyro.factor(next(self._names), terms)
 
 
-def prepare(task: Task) -> Run:
+def prepare(task: Task, batch: int = CHAINS, most_draws: int = MOST_DRAWS) -> Run:
     jax.config.update("jax_enable_x64", True)
     numpyro.enable_validation(False)
     tuned, starts = MODELS[task.name], {}
@@ -84,7 +84,7 @@ def prepare(task: Task) -> Run:
             row, _ = ravel_pytree([values[name] for name in shapes])
             return state, carry[1].at[jnp.maximum(i - WARMUP, 0)].set(row)
 
-        first = kernel.init(key, WARMUP), jnp.zeros((MOST_DRAWS, edges[-1]))
+        first = kernel.init(key, WARMUP), jnp.zeros((most_draws, edges[-1]))
         return jax.lax.fori_loop(0, WARMUP + draws, step, first)[1]
 
     def chains(keys: jax.Array, draws: jax.Array) -> jax.Array:
@@ -92,7 +92,7 @@ def prepare(task: Task) -> Run:
         one = partial(chain, draws)
         return jax.lax.map(one, keys) if on_cpu() else jax.vmap(one)(keys)
 
-    compiled = compile_chains(chains, CHAINS, fastest_generator(), 0, MOST_DRAWS)
+    compiled = compile_chains(chains, batch, fastest_generator(), 0, most_draws)
 
     def run(draws: int) -> Timed:
         began = time.perf_counter()
