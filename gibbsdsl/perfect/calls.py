@@ -24,7 +24,7 @@ from gibbsdsl.families.spaces import Finite
 from gibbsdsl.finite.chain import MarkovChain
 from gibbsdsl.ir.nodes import Tensor, placeholder
 from gibbsdsl.model.model import Model
-from gibbsdsl.perfect.factors import by_latent, tabulated
+from gibbsdsl.perfect.factors import finite_factors, scope_at, tabulated
 from gibbsdsl.perfect.past import Coupling, Past, of_chain, of_model
 from gibbsdsl.planning.plan import Plan
 from gibbsdsl.planning.pooling import pooled
@@ -113,7 +113,8 @@ class _Model:
         check_names(self.graph, self._selection.kept)
         self._selection.require_memory(1, count)
         checked_starts(Plan(self.graph, []), Starter(self.graph, seed_words(0), [{}], device))
-        self.coupling = of_model(tabulated(self.graph, device))
+        self._factors = finite_factors(self.graph)
+        self.coupling = of_model(tabulated(self._factors, device))
         self._program: Program | None = None
 
     def read(self, states: np.ndarray, width: int) -> tuple[Arrays, Arrays]:
@@ -124,7 +125,7 @@ class _Model:
 
     def _values(self, codes: Array) -> tuple[dict[str, Array], Array]:
         graph, selection = self.graph, self._selection
-        scope = graph.scope(by_latent(graph, codes))
+        scope = scope_at(self._factors, self._factors.split(codes))
         values = {
             n: scope.tensor(graph.values[n]).astype(selection.dtype(n)) for n in selection.kept
         }

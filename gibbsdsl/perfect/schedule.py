@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from gibbsdsl.perfect.factors import FactorGraph, Factors
+from gibbsdsl.perfect.factors import FactorGraph, Tables
 
 
 class Links(NamedTuple):
@@ -31,7 +31,7 @@ class Batch(NamedTuple):
     """Here a link's `site` is a place in `sites`. That of padding is past the last."""
 
 
-def links_of(factors: Factors) -> Links:
+def links_of(factors: Tables) -> Links:
     """The tables have an axis for the values of the other sites together, then the site's own."""
     sites, tables = factors
     places, values = range(sites.shape[1]), tables.shape[-1]
