@@ -83,7 +83,7 @@ class Adviser:
             cause, _, remedy = first.message.rpartition(". ")
             message = f"{cause}. This also affects {listed(names)}. {remedy}"
             problems[0] = Problem([*first.variables, *names], message, first.fix)
-        return problems
+        return [*problems, *self._divergences()]
 
     def _call(self, *options: str) -> str:
         """A call with this run's labels, which stores no more than it did."""
@@ -107,6 +107,19 @@ class Adviser:
                 "improper. Give each a prior on the scale of the data, and see what it allows:",
                 "prior = gd.simulate(model, data)",
             )
+
+    def _divergences(self) -> Iterator[Problem]:
+        if symptom := (self.result.faults or {}).get("NUTS"):
+            moved = "".join(own.variables for own in self.result.updates if own.name == "NUTS")
+            yield Problem(
+                [name for name in self.result.variables if f" {name} " in moved] or ["NUTS"],
+                f"NUTS may miss a narrow part of the posterior: {symptom}. Write effects with an "
+                "unknown scale as that scale times standard ones, or tune for longer:",
+                self._call(self._longer_warmup()),
+            )
+
+    def _longer_warmup(self) -> str:
+        return f"warmup={10 * max(int(self.result.attrs.get('warmup', 0)), 1000)}"
 
     def _labels(self, findings: Sequence[Finding]) -> Iterator[Problem]:
         count = next(filter(None, map(causes.switched_labels, findings[:32])), None)
@@ -154,10 +167,9 @@ class Adviser:
         if not any(update.name == Ladder.name for update in self.result.updates):
             advice = "A longer run is unlikely to help, but tempering can cross barriers:"
             return advice, self._call("updates=[gd.Tempering()]")
-        warmup = 10 * max(int(self.result.attrs.get("warmup", 0)), 1000)
         return (
             "See whether more chains and a longer warm-up end in one place:",
-            self._call(f"chains={max(self.result.chains, 8)}", f"warmup={warmup}"),
+            self._call(f"chains={max(self.result.chains, 8)}", self._longer_warmup()),
         )
 
     def _tied(self, findings: Sequence[Finding]) -> Iterator[Problem]:

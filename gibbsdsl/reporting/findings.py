@@ -49,7 +49,7 @@ class Finding:
 
 def examine(survey: Survey, rows: Rows | None, result: Result) -> Finding | None:
     variable = survey.variable
-    if variable.space and not np.isfinite(survey.mean).all():
+    if (variable.space or variable.name == "lp") and not np.isfinite(survey.mean).all():
         return Finding(survey, rows, OVERFLOW, 1.0)
     warned = (result.faults or {}).get(variable.name)
     if survey.draws is not None and not (survey.partial and result.faults is not None):

@@ -160,3 +160,28 @@ def test_names_select_and_bad_arguments_are_refused():
     ]:
         with pytest.raises(gd.ModelError, match=message):
             gd.report(*arguments)
+
+
+def sampled(updates, **arrays):
+    """Draws with the record of their updates that `gd.sample` leaves."""
+    draws = az.from_dict({"posterior": arrays})
+    ends = {f"value {n}": ("chain", a[:, -1], {"space": "Continuous"}) for n, a in arrays.items()}
+    draws["sampler_state"] = xr.Dataset(ends, attrs={"updates": updates})
+    return draws
+
+
+def test_a_joint_move_that_was_made_is_not_advised_again():
+    tied = {f"x{i}": sticky(200, 4, 1000) + noise(4, 1000, seed=i) / 100 for i in range(9)}
+    assert "gd.NUTS" in gd.report(sampled("slice of x0: 1 sites", **tied)).problems[0].fix
+    joint = sampled(f"NUTS of {' '.join(tied)}: 1 sites, 1 colours", **tied)
+    assert "init=draws" in gd.report(joint).problems[0].fix
+
+
+def test_divergences_and_forbidden_states_are_problems():
+    draws = sampled("NUTS of x: 1 sites", x=noise(4, 1000), y=noise(4, 1000, seed=1))
+    draws.attrs["faults"] = '{"NUTS": "4.0% of its trajectories diverged"}'
+    (problem,) = gd.report(draws).problems
+    assert problem.variables == ("x",) and "4.0%" in problem and "warmup=10000" in problem.fix
+    lp = np.where(np.arange(1000) == 7, -np.inf, noise(4, 1000))
+    draws = az.from_dict({"posterior": {"x": noise(4, 1000)}, "sample_stats": {"lp": lp}})
+    assert gd.report(draws).problems[0].variables == ("lp",)
