@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import secrets
 from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any
@@ -11,7 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from gibbsdsl.api import Updates, whole_number
+from gibbsdsl.api import Updates
 from gibbsdsl.checking.conditionals import check_draws, check_ratios
 from gibbsdsl.checking.exactly import check_exactly, check_reach
 from gibbsdsl.checking.invariance import check_invariance
@@ -20,6 +19,7 @@ from gibbsdsl.checking.result import Check, Outcome, Verdict
 from gibbsdsl.checking.stand_ins import has_stand_in
 from gibbsdsl.checking.targets import STARTS, Target
 from gibbsdsl.engine.inits import Given, read_init
+from gibbsdsl.engine.options import seed_or_fresh
 from gibbsdsl.errors import ModelError
 from gibbsdsl.finite.arguments import between
 from gibbsdsl.model.model import Model
@@ -65,7 +65,7 @@ def check(
     >>> check(model, seed=1).culprits
     ['x_given_rest']
     """
-    seed = secrets.randbits(63) if seed is None else whole_number("seed", seed, 0)
+    seed = seed_or_fresh(seed)
     false_alarm = between(false_alarm, "false_alarm")
     scan, random = as_scan(scan), np.random.default_rng(seed)
     with jax.enable_x64(True):

@@ -38,8 +38,7 @@ class Target:
         self.graph, self._prior, self._random = graph, prior, random
         self._plan = make_plan(replace(graph, samplers=[]), (), list(graph.by_name))
         starter = Starter(self._plan.graph, fresh_seed(random), given, find_device(None))
-        starts = checked_starts(self._plan, starter)
-        self._starts: Rows = jax.tree.map(lambda *values: np.stack(values), *starts)
+        self._starts: Rows = checked_starts(self._plan, starter).arrays
 
     @cached_property
     def listed(self) -> States | None:

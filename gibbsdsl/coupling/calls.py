@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import secrets
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -12,13 +11,14 @@ import jax
 import numpy as np
 import xarray as xr
 
-from gibbsdsl.api import Names, Updates, whole_number
+from gibbsdsl.api import Names, Updates
 from gibbsdsl.coupling.bound import BurnIn, fewest_pairs, not_met
 from gibbsdsl.coupling.estimates import Estimates
 from gibbsdsl.coupling.pairs import Pairs
 from gibbsdsl.coupling.running import FOR_BOUND, FOR_ESTIMATES, Experiment, pair_width, sweep_cost
 from gibbsdsl.diagnostics.results import check_names
 from gibbsdsl.engine.inits import read_init
+from gibbsdsl.engine.options import seed_or_fresh, whole_number
 from gibbsdsl.engine.programs import find_device
 from gibbsdsl.engine.recording import Selection
 from gibbsdsl.errors import ConvergenceWarning, ModelError
@@ -76,7 +76,7 @@ def burn_in(
     >>> burn_in(model, seed=1).sweeps
     1
     """
-    tv, seed, limits = between(tv, "tv"), _seed(seed), _limits(lag, max_sweeps, warmup)
+    tv, seed, limits = between(tv, "tv"), seed_or_fresh(seed), _limits(lag, max_sweeps, warmup)
     if pairs is not None and _count("pairs", pairs, 2, _MOST_PAIRS) < fewest_pairs(tv):
         raise ModelError(
             f"{pairs} pairs cannot show a distance as small as tv={tv:g}. Use at least "
@@ -134,7 +134,7 @@ def unbiased(
     0.3
     """
     pairs, level = _count("pairs", pairs, 2, _MOST_PAIRS), between(level, "level")
-    seed, limits = _seed(seed), _limits(lag, max_sweeps, warmup)
+    seed, limits = seed_or_fresh(seed), _limits(lag, max_sweeps, warmup)
     with jax.enable_x64(True):
         kernel = _coupled_kernel(model, data, updates, scan, fix, coords)
         experiment = _experiment(kernel, pairs, init, keep, seed, device, progress)
@@ -199,10 +199,6 @@ def _described(init: Any) -> str:
     return (
         f"`init` for {', '.join(shown[:8])}{', ...' * (len(shown) > 8)}, and any others dispersed"
     )
-
-
-def _seed(seed: Any) -> int:
-    return secrets.randbits(63) if seed is None else whole_number("seed", seed, 0)
 
 
 def _count(name: str, value: Any, least: int, most: int) -> int:

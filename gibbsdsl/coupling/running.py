@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import sys
 import threading
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -13,14 +12,13 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from tqdm import tqdm
 
 from gibbsdsl.coupling.pairs import Group, Pairs, Settings
 from gibbsdsl.engine.chains import group_width
 from gibbsdsl.engine.inits import Given
 from gibbsdsl.engine.probing import checked_starts
 from gibbsdsl.engine.recording import Moments
-from gibbsdsl.engine.runner import thread_count
+from gibbsdsl.engine.runner import progress_bar, thread_count
 from gibbsdsl.engine.starting import Starter
 from gibbsdsl.errors import ModelError
 from gibbsdsl.sweep.kernel import Kernel
@@ -121,8 +119,7 @@ class Experiment:
         given = self._given if starter is self._starter else [{}]
         picks = np.random.default_rng(starter.seed).integers(len(given), size=self.pairs.width)
         starter.given = [given[pick] for pick in picks.tolist()]
-        starts = starter.starts()
-        return {name: np.stack([start[name] for start in starts]) for name in starts[0]}
+        return starter.starts().arrays
 
     def _group(self, stage: int, number: int) -> Group:
         # Chains from one `init` can meet at once in a mode that they cannot leave. So the pilot's
@@ -205,10 +202,7 @@ class Experiment:
             leader = group.leader._replace(stored={}, tuning=[])
             return jax.device_get(group._replace(leader=leader, follower={}))
 
-        watched = sys.stderr.isatty() or "ipykernel" in sys.modules  # Logs get no bar.
-        bar = tqdm(
-            total=count, unit="pair", disable=not (self._progress and watched and stage == _MAIN)
-        )
+        bar = progress_bar(self._progress and stage == _MAIN, total=count, unit="pair")
         groups, waiting = -(-count // pairs.width), deque[Future[Group]]()
         with bar, ThreadPoolExecutor(threads := thread_count()) as pool:
             try:

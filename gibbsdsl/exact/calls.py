@@ -8,7 +8,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from gibbsdsl.api import Updates, whole_number
+from gibbsdsl.api import Updates
+from gibbsdsl.engine.options import whole_number
 from gibbsdsl.engine.programs import find_device
 from gibbsdsl.errors import ModelError
 from gibbsdsl.exact.matrix import crossed, is_listed, positions, sweep_matrix

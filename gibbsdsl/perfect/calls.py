@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import secrets
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,14 +9,14 @@ import jax
 import numpy as np
 import xarray as xr
 from jax import Array
-from tqdm.auto import tqdm
 
-from gibbsdsl.api import Names, whole_number
+from gibbsdsl.api import Names
 from gibbsdsl.diagnostics.results import as_tree, check_names
+from gibbsdsl.engine.options import seed_or_fresh, whole_number
 from gibbsdsl.engine.probing import checked_starts
 from gibbsdsl.engine.programs import Program, find_device
 from gibbsdsl.engine.recording import Record, Selection
-from gibbsdsl.engine.runner import Run
+from gibbsdsl.engine.runner import Run, progress_bar
 from gibbsdsl.engine.starting import Starter
 from gibbsdsl.errors import ModelError
 from gibbsdsl.families.spaces import Finite
@@ -71,7 +70,7 @@ def perfect_sample(
     ((1, 100, 50), 'monotone')
     """
     shape = (whole_number("chains", chains, 1), whole_number("draws", draws, 1))
-    seed = secrets.randbits(63) if seed is None else whole_number("seed", seed, 0)
+    seed = seed_or_fresh(seed)
     budget = None if max_sweeps is None else whole_number("max_sweeps", max_sweeps, 1)
     device, count = find_device(device), shape[0] * shape[1]
     with jax.enable_x64(True):
@@ -85,7 +84,7 @@ def perfect_sample(
         past = Past(coupling, seed_words(seed), count, device)
         values: Arrays = {}
         statistics: Arrays = {}
-        with tqdm(total=count, unit="draw", delay=3, disable=None if progress else True) as bar:
+        with progress_bar(progress, total=count, unit="draw", delay=3) as bar:
             for number, (states, sweeps) in enumerate(past.groups(budget)):
                 own, more = subject.read(states, past.width)
                 for kept, arrays in ((values, own), (statistics, more | {"sweeps": sweeps})):
