@@ -8,7 +8,7 @@ import numpy as np
 from jax import lax
 from scipy import special
 
-from gibbsdsl.ir.special import log_gamma, quick_log_ndtr, softplus
+from gibbsdsl.ir.special import inverse_root, log_gamma, quick_log_ndtr, softplus
 
 
 class Operation(NamedTuple):
@@ -39,7 +39,7 @@ OPERATIONS: dict[str, Operation] = {
     "floor": Operation(lax.floor, np.floor, True),
     "ceil": Operation(lax.ceil, np.ceil, True),
     "sqrt": Operation(lax.sqrt, np.sqrt, True),
-    "rsqrt": Operation(lax.rsqrt, lambda a: 1 / np.sqrt(a)),
+    "rsqrt": Operation(inverse_root, lambda a: 1 / np.sqrt(a)),
     "exp": Operation(lax.exp, np.exp, True),
     "expm1": Operation(lax.expm1, np.expm1, True),
     "log": Operation(lax.log, np.log, True),

@@ -23,6 +23,11 @@ def polynomial(coefficients: Sequence[float], x: Array) -> Array:
     return total
 
 
+def inverse_root(x: Array) -> Array:
+    """1 / sqrt(x), in a form that XLA does not turn into its own, which is four times slower."""
+    return jnp.sqrt(1 / x)
+
+
 @jax.jit
 def log_gamma(x: Array) -> Array:
     """log Gamma(x) for x >= 0: Stirling's series, after Gamma(x + 1) = x Gamma(x) for small x.

@@ -17,7 +17,7 @@ from gibbsdsl.ir.tables import flatten, is_axis
 _FEW_SEGMENTS, _FEW_ON_A_GPU = 8, 256
 _LEVEL_COST = 8
 _LARGE_MATRIX = 2**15
-_FOLDS, _FOLDED_SIZE = 8, 2**13
+_FOLDS, _FOLDED_SIZE = 8, 2**9
 
 
 def add_up(node: Sum, value_of: Callable[[Node], Array]) -> Array:
@@ -50,7 +50,8 @@ def _by_platform(cpu: Callable[[], Array], other: Callable[[], Array]) -> Array:
 
 
 def _reduce(values: Array, axes: Sequence[int]) -> Array:
-    axis, plain = axes[0], partial(jnp.sum, values, axes, values.dtype, keepdims=True)
+    axis = max(axes, key=values.shape.__getitem__)
+    plain = partial(jnp.sum, values, axes, values.dtype, keepdims=True)
     if values.dtype.kind != "f" or values.size < _FOLDED_SIZE or values.shape[axis] < 8 * _FOLDS:
         return plain()
 

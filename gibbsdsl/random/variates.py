@@ -9,6 +9,7 @@ from jax import Array, lax
 from jax.scipy.special import ndtr, ndtri
 
 from gibbsdsl.ir.nodes import Shape
+from gibbsdsl.ir.special import inverse_root
 from gibbsdsl.random.source import Source
 
 _FEW = 64
@@ -43,7 +44,7 @@ def log_gamma(source: Source, shape: Shape, concentration: Array) -> Array:
     """
     small = concentration < 1
     d = jnp.where(small, concentration + 1, concentration) - 1 / 3
-    c = lax.rsqrt(9 * d)
+    c = inverse_root(9 * d)
 
     def attempt(source: Source) -> tuple[Array, Array]:
         normal = source[0].normal(shape)

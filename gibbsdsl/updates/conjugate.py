@@ -15,7 +15,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 from jax.scipy.linalg import solve_triangular
 
 from gibbsdsl.analysis.algebra import (
@@ -42,7 +42,8 @@ _LARGEST_NORMAL = 2048
 
 def _normal(source: Source, shape: Shape, natural: Natural) -> Array:
     precision = -2 * natural[SQUARE]
-    return natural.get(LINEAR, 0) / precision + source.normal(shape) * lax.rsqrt(precision)
+    # On a CPU, `rsqrt` costs as much as the normal draw.
+    return (natural.get(LINEAR, 0) + source.normal(shape) * jnp.sqrt(precision)) / precision
 
 
 def _truncated_normal(space: Space) -> Callable[[Source, Shape, Natural], Array]:
