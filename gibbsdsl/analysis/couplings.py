@@ -84,7 +84,7 @@ def _table(term: Term, leaf: Input, count: int) -> Callable[[int, int], np.ndarr
         return substitute(root, known, lambda node: bool(node.inputs))
 
     # What reads one site is the same when every site has that value.
-    uniform = [{leaf: data(code, leaf.dtype, given=True)} for code in range(count)]
+    uniform: list[dict[Node, Node]] = [{leaf: data(c, leaf.dtype, True)} for c in range(count)]
 
     def table(*codes: int) -> np.ndarray:
         ends = {

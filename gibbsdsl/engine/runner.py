@@ -23,6 +23,8 @@ from gibbsdsl.engine.recording import Record
 from gibbsdsl.engine.sinks import Sink
 
 _ROUND_SECONDS = 0.2
+_GROUPS_PER_ROUND = 40
+"""More groups of chains than this get a longer round, or calling them would take most of it."""
 
 
 @dataclass
@@ -52,6 +54,8 @@ class Runner:
         self._shown = shown and fleet.hosts.index == 0
         self._signalled, self._sweeps = False, 1
         self._threads = fleet.threads(thread_count())
+        groups = fleet.chains / fleet.advance.width
+        self._seconds = _ROUND_SECONDS * max(groups / _GROUPS_PER_ROUND, 1)
         blank = fleet.advance.begin.results.moments
         self._zeros = jax.tree.map(lambda a: np.zeros(a.shape, a.dtype), blank)
 
@@ -102,7 +106,7 @@ class Runner:
             self.progress = self.progress.with_segment(self.fleet.gathered("moments"))
             self.fleet.change(lambda group: group._replace(moments=self._zeros))
         taken = max(self.fleet.hosts.exchange(time.perf_counter() - began)) / (sweep - before.sweep)
-        self._sweeps = int(np.clip(_ROUND_SECONDS / taken, 1, min(64 * self._sweeps, 2**30)))
+        self._sweeps = int(np.clip(self._seconds / taken, 1, min(64 * self._sweeps, 2**30)))
         self.sink.advanced(self.progress)
 
     def _legs(self, window: range) -> tuple[Legs, int, int]:

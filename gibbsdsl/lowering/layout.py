@@ -66,16 +66,16 @@ class Layout:
         touched = list(product(*(np.flatnonzero(np.bincount(s.ravel())).tolist() for s in strands)))
         if len(touched) > _MOST_MIXED:
             return read(self.leaf, indices)
-        found = None
+        found: list[Node] = []
         for sublattice in touched:
             inside = [own == strand for own, strand in zip(strands, sublattice, strict=True)]
             own = [*map(as_index, map(nearest, places, inside)), *indices[len(tables) :]]
             value = read(self.parts[self.position(sublattice)], own)
-            for axis in inside if found else ():
-                value = apply("where", data(compress(axis)), value, found)
-            found = value
-        assert found
-        return found
+            if found:
+                for along_axis in inside:
+                    value = apply("where", data(compress(along_axis)), value, found[-1])
+            found.append(value)
+        return found[-1]
 
 
 def _interleave(parts: list[Array], period: int, axis: int) -> Array:

@@ -187,7 +187,7 @@ class Source:
         """
         sums, dither = list(accumulate(chances)), self[1].uniform()
         scaled = [jnp.where(own < sums[-1], own, 1) * float(WHOLE) for own in sums[:-1]]
-        return [(jnp.floor(own) + (dither < own % 1)).astype(np.uint32) for own in scaled]
+        return [(jnp.floor(x) + (dither < x - jnp.floor(x))).astype(np.uint32) for x in scaled]
 
 
 def stride_chance(step: Array, scale: Array, most: int) -> Array:

@@ -43,7 +43,7 @@ def words(hashed: Hash, shape: Sequence[int]) -> Array:
         both = lax.optimization_barrier(high.astype(np.uint64) << 32 | low.astype(np.uint64))
         high, low = (both >> 32).astype(np.uint32), both.astype(np.uint32)
     points = _point(high, low, MULTIPLIERS[..., None])
-    if shape[0] % _SITES:
+    if count % _SITES or shape[0] != _SITES:
         points = lax.optimization_barrier(points)  # Or finding each one's hash takes a division.
     return points.ravel()[:count].reshape(shape)
 
@@ -54,8 +54,10 @@ def look_up(table: Array, rows: Array) -> Array:
 
 def draw_by_class(thresholds: list[Array], classes: Array, hashed: Hash) -> Array:
     """For each element, how many of its class's `thresholds` a random word reaches."""
-    # Apart from the look-up, the classes are worked out in vectors.
-    thresholds, classes = lax.optimization_barrier((thresholds, classes))
-    chance = words(hashed, classes.shape)
-    passed = ((look_up(table, classes) <= chance).astype(np.int32) for table in thresholds)
-    return sum(passed, jnp.zeros(classes.shape, np.int32))
+    # Barriers keep the look-up, which cannot be vectorised, in one loop with long rows.
+    rows = classes.reshape((-1,) if classes.size % _SITES else (_SITES, -1))
+    thresholds, rows = lax.optimization_barrier((thresholds, rows))
+    chance = words(hashed, rows.shape)
+    passed = ((look_up(table, rows) <= chance).astype(np.int8) for table in thresholds)
+    drawn = lax.optimization_barrier(sum(passed, jnp.zeros(rows.shape, np.int8)))
+    return drawn.reshape(classes.shape)
