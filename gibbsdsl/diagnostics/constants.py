@@ -13,6 +13,8 @@ import xarray as xr
 from gibbsdsl.tracing.graph import Graph
 
 _LABELS = " labels"
+_LARGE = 2**22
+"""Integers that are more than this many are stored in as few bytes as hold them."""
 
 
 def _escaped(name: str) -> str:
@@ -24,10 +26,16 @@ def _unescaped(name: object) -> str:
     return str(name).replace("%2F", "/")
 
 
+def _copied(array: np.ndarray) -> np.ndarray:
+    """A caller may write new values into the same array and then predict."""
+    if array.dtype.kind == "i" and array.size > _LARGE:
+        return array.astype(np.min_scalar_type(min(int(array.min()), -int(array.max()) - 1)))
+    return array.copy()
+
+
 def constant_data(graph: Graph, stored_elsewhere: Container[str]) -> xr.Dataset:
-    # Copied, since a caller may write new values into the same array and then predict.
     arrays = {
-        _escaped(name): array.copy()
+        _escaped(name): _copied(array)
         for name, array in (graph.covariates | graph.observed).items()
         if name not in stored_elsewhere
     }

@@ -118,7 +118,7 @@ class Continuation:
         """Each chain's stored values."""
         found = {}
         for latent in graph.latents:
-            array = self.saved.get(f"value {latent.name}", self._pooled(graph, latent))
+            array = self.saved.get(f"value {latent.name}", self._joined(latent))
             if (
                 array is None
                 or array.shape[1:] != latent.leaf.shape
@@ -131,15 +131,14 @@ class Continuation:
             found[latent.name] = array.to_numpy().astype(latent.leaf.dtype)
         return Rows(found)
 
-    def _pooled(self, graph: Graph, pool: Latent) -> xr.DataArray | None:
-        """The value of a pool whose members were saved one by one."""
-        names = sorted(
-            (n for n in graph.slots if graph.by_name[n] is pool), key=graph.slots.__getitem__
-        )
-        members = [self.saved.get(f"value {name}") for name in names]
-        if not members or any(member is None for member in members):
+    def _joined(self, pool: Latent) -> xr.DataArray | None:
+        """The value of a pool whose parts were saved apart."""
+        names = [f"value {name}" for name in pool.parts]
+        if not names or not all(name in self.saved for name in names):
             return None
-        return xr.DataArray(np.stack(members, 1), attrs=self.saved[f"value {names[0]}"].attrs)
+        shape = (self.chains, -1, *pool.leaf.shape[1:])
+        rows = np.concatenate([self.saved[name].values.reshape(shape) for name in names], 1)
+        return xr.DataArray(rows, attrs=self.saved[names[0]].attrs)
 
     def fits(self, kernel: Kernel, example: State) -> bool:
         """Whether the saved tuning is that of this plan and scan."""

@@ -63,8 +63,10 @@ def numeric(what: str, value: Any) -> np.ndarray:
     dtype = np.dtype(jnp.result_type(int if array.dtype.kind in "iu" else float))
     with np.errstate(over="ignore"):
         widened = array.astype(dtype, copy=False)
+    if np.can_cast(array.dtype, dtype):
+        return widened
     lost = widened != array if dtype.kind == "i" else np.isinf(widened) != np.isinf(array)
-    if widened is not array and lost.any():
+    if lost.any():
         raise ModelError(f"{what} holds {array[lost].flat[0]}, which does not fit in {dtype}.")
     return widened
 
@@ -233,7 +235,8 @@ class Dataset:
 
 def complete(what: str, value: Any) -> Any:
     value = argument(what, value)
-    if isinstance(value, np.ndarray) and (missing := np.isnan(value)).any():
+    real = isinstance(value, np.ndarray) and value.dtype.kind == "f"
+    if real and (missing := np.isnan(value)).any():
         raise ModelError(
             f"{what} is missing (NaN){first_position(missing)}, but is a plain covariate. Fill or "
             "drop those cells, or give it a distribution with @model.observed to impute them."

@@ -8,6 +8,7 @@ import gibbsdsl as gd
 from benchmarks.survey import inputs
 from gibbsdsl.analysis.block import Block
 from gibbsdsl.analysis.factors import Factors
+from gibbsdsl.engine.continuation import Continuation, state_dataset
 from gibbsdsl.planning.pooling import pooled
 from gibbsdsl.tracing.builder import trace
 from tests.harness import assert_mean, assert_moments, build, run
@@ -55,6 +56,21 @@ def test_every_factor_and_value_is_kept(make, count):
             for g, scope in [(graph, graph.scope(own)), (other, other.scope(stored))]
         ]
         jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, 1e-4, 1e-4), *found)
+
+
+def test_values_that_were_saved_apart_continue_in_their_pool():
+    traced = trace(ragged())
+    graph, rng = pooled(traced, ()), np.random.default_rng(0)
+    values = {x.name: rng.normal(size=(2, *x.leaf.shape)) for x in traced.latents}
+    scalars = [f"g{i}" for i in range(0, 34, 2)]
+    saved = {f"value {name}": value for name, value in values.items() if name not in scalars}
+    saved["value g0 to g32"] = np.stack([values[name] for name in scalars], 1)
+    kinds = {"g": "HalfLine 1", "u": "Between", "p": "Simplex"}
+    notes = {name: {"space": kinds[name[6]]} for name in saved}
+    found = Continuation(state_dataset(saved, notes, {})).values(graph).arrays
+    for name, value in values.items():
+        own = found[graph.by_name[name].name][:, graph.slots[name]]
+        np.testing.assert_allclose(own.reshape(value.shape), value, 1e-6)
 
 
 def test_variables_that_need_other_updates_are_not_joined():
