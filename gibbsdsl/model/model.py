@@ -164,6 +164,12 @@ class Model:
         return f'<div style="overflow-x:auto">{self._repr_svg_()}</div>'
 
 
+def checked(model: Any) -> Model:
+    if not isinstance(model, Model):
+        raise ModelError(f"Expected a gd.Model, but got {type(model).__name__}.")
+    return model
+
+
 def _identity(value: Any) -> Any:
     return value
 

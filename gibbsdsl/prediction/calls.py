@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import secrets
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -11,12 +10,13 @@ import jax
 import numpy as np
 import xarray as xr
 
-from gibbsdsl.api import Names, whole_number
+from gibbsdsl.api import Names
 from gibbsdsl.diagnostics.results import as_dataset, check_names
+from gibbsdsl.engine.options import seed_or_fresh, whole_number
 from gibbsdsl.errors import ModelError, suggestion
 from gibbsdsl.model.data import Dataset
 from gibbsdsl.model.declarations import Kind
-from gibbsdsl.model.model import Model
+from gibbsdsl.model.model import Model, checked
 from gibbsdsl.prediction.evaluation import PRIOR, evaluate
 from gibbsdsl.prediction.fit import Change, Fit
 from gibbsdsl.prediction.forward import Forward, refuse_ignored_terms
@@ -59,10 +59,10 @@ def predict(
     >>> round(float(new.posterior_predictive["y"].mean()), 1)
     10.0
     """
-    model, data = _bound(model, data)
+    model, data = checked(model).bound(data, new_rows=True)
     redrawn = _names(model, "redraw", redraw or (), "variable")
     wanted = _wanted(model, names, "observed", "deterministic", also=redrawn)
-    fit, seed = Fit(draws), _seed(seed)
+    fit, seed = Fit(draws), seed_or_fresh(seed)
     with jax.enable_x64(True):
         predictor = Predictor(fit, Change(model, fit, data, coords), redrawn)
         with _explaining_rows(predictor):
@@ -101,9 +101,9 @@ def simulate(
     >>> round(float(prior.prior_predictive["y"].mean()), 1)
     3.0
     """
-    model, data = _bound(model, data)
+    model, data = checked(model).bound(data, new_rows=True)
     observed = _names(model, "", None, "observed")
-    count, seed = whole_number("draws", draws, 1), _seed(seed)
+    count, seed = whole_number("draws", draws, 1), seed_or_fresh(seed)
     with jax.enable_x64(True):
         namespace = Namespace(model, Dataset(data, coords, model), fix or {}, partial=True)
         free = [
@@ -148,7 +148,7 @@ def log_likelihood(
     >>> log_likelihood(model, draws).log_likelihood["y"].shape
     (4, 1000, 2)
     """
-    model, data = _bound(model, data)
+    model, data = checked(model).bound(data, new_rows=True)
     wanted, fit = _wanted(model, names, "observed"), Fit(draws)
     with jax.enable_x64(True):
         predictor = Predictor(fit, Change(model, fit, data, coords))
@@ -164,12 +164,6 @@ def log_likelihood(
     result = draws.copy()
     result["log_likelihood"] = xr.DataTree(_group(predictor, values, fit))
     return result
-
-
-def _bound(model: Model, data: Any) -> tuple[Model, Any]:
-    if not isinstance(model, Model):
-        raise ModelError(f"Expected a gd.Model, but got {type(model).__name__}.")
-    return model.bound(data, new_rows=True)
 
 
 def _names(
@@ -197,10 +191,6 @@ def _wanted(model: Model, given: Names | None, *kinds: Kind, also: Names = ()) -
         "There is nothing to compute: `names` is empty, or the model has no @model.observed. "
         f"Give {' or '.join(kinds)} names."
     )
-
-
-def _seed(seed: int | None) -> int:
-    return secrets.randbits(63) if seed is None else whole_number("seed", seed, 0)
 
 
 @contextlib.contextmanager

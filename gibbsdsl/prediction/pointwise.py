@@ -14,10 +14,16 @@ from gibbsdsl.families.density import log_terms
 from gibbsdsl.ir.build import apply, read, shift_axes, total
 from gibbsdsl.ir.nodes import Data, Tensor, data
 from gibbsdsl.prediction.forward import Forward, missing_by_event
-from gibbsdsl.tracing.builder import check_shape
 from gibbsdsl.tracing.definitions import as_distribution
+from gibbsdsl.tracing.densities import check_shape, check_support
 from gibbsdsl.tracing.latents import filled
 from gibbsdsl.tracing.namespace import as_argument
+
+
+def _terms(result: Any, value: Array) -> tuple[Array, Array, Array]:
+    """With the mask, and an array that has the shape of an event."""
+    unwrapped, event = as_distribution(result), jnp.zeros(getattr(result, "event_shape", ()))
+    return log_terms(unwrapped, value, True), unwrapped.mask, event
 
 
 def pointwise(forward: Forward, name: str) -> Tensor:
@@ -25,16 +31,10 @@ def pointwise(forward: Forward, name: str) -> Tensor:
     declaration, known = forward.model[name], forward.namespace.known.get(name)
     if known is None:
         raise ModelError(f"The data has no {name!r}, whose log-likelihood was asked for. Pass it.")
-    definition, event_ranks = forward.definition(declaration), []
+    traced, definition = forward.traced(declaration), forward.definition(declaration)
     check_shape(declaration, definition.shape, known.shape)
-    forward._check_support(declaration, known)
-
-    def finish(result: Any, value: Array) -> tuple[Array, Array]:
-        unwrapped = as_distribution(result)
-        event_ranks.append(len(getattr(result, "event_shape", ())))
-        return log_terms(unwrapped, value, True), jnp.asarray(unwrapped.mask)
-
-    terms, mask = forward.traced(declaration)(finish, as_argument(filled(known)))
+    check_support(traced, definition, known)
+    terms, mask, event = traced(_terms, as_argument(filled(known)))
     missing, split = missing_by_event(known, definition.event_rank)
     if split.any():
         warnings.warn(
@@ -44,7 +44,7 @@ def pointwise(forward: Forward, name: str) -> Tensor:
         )
     counted = np.asarray(~missing & (mask.node.value if isinstance(mask.node, Data) else True))
     # `to_event` joins terms into one observation.
-    joined = tuple(range(min(definition.event_rank - event_ranks[-1], 0), 0))
+    joined = tuple(range(min(definition.event_rank - len(event.shape), 0), 0))
     node = apply("where", data(counted), terms.node, 0)
     node = shift_axes(total(node, terms.shape, joined), -len(joined))
     counted = np.asarray(counted.any(joined))

@@ -15,7 +15,7 @@ from gibbsdsl.ir.build import convert, is_literal, reshape
 from gibbsdsl.ir.nodes import Data, Shape, Tensor, placeholder
 from gibbsdsl.model.data import Dataset, is_boolean
 from gibbsdsl.model.declarations import Declaration
-from gibbsdsl.model.model import Model
+from gibbsdsl.model.model import Model, checked
 from gibbsdsl.tracing import latents
 from gibbsdsl.tracing.definitions import Definition, choose_space, define
 from gibbsdsl.tracing.densities import check_shape, check_support, distribution_terms, written_terms
@@ -30,9 +30,7 @@ from gibbsdsl.tracing.samplers import add_sampler
 def trace(
     model: Model, data: Any = None, fix: Mapping[str, Any] | None = None, coords: Any = None
 ) -> Graph:
-    if not isinstance(model, Model):
-        raise ModelError(f"Expected a gd.Model, but got {type(model).__name__}.")
-    model, data = model.bound(data)
+    model, data = checked(model).bound(data)
     namespace = Namespace(model, Dataset(data, coords, model), fix or {})
     # An observed function may read its own data, so a first pass with stand-ins for the missing
     # cells finds the supports that their latents need.

@@ -52,7 +52,8 @@ class Traced:
     def __call__(self, finish: Callable[..., Any], *extra: Tensor, draws: bool = False) -> Any:
         """The tree of tensors that `finish(result, *extra)` returns.
 
-        With `draws`, it also gets a key, and the whole is one opaque call.
+        With `draws`, it also gets a key, and the whole is one opaque call. `finish` is not run
+        if an equal one has been, on an equal function.
         """
         try:
             return self._by_need(finish, extra, draws)

@@ -96,11 +96,6 @@ def _encoded(latent: Latent, conditional: Conditional, value: Array) -> tuple[Ar
 class _Users(Update):
     sampler: UserSampler
 
-    @property
-    def couples(self) -> bool:
-        """A function that draws from a key does not tell its law."""
-        return bool(self.sampler.laws)
-
 
 @dataclass(frozen=True)
 class UserConditional(_Users):

@@ -230,3 +230,12 @@ def test_log_likelihood_of_events_and_masks(draws):
     with pytest.warns(UserWarning, match="partly missing"):
         rows = terms(lambda slope: dist.MultivariateNormal(slope * jnp.ones(2), jnp.eye(2)))
     np.testing.assert_allclose(rows, each[:, :, [0, 2]].sum(-1))
+
+
+def test_observations_from_a_loop_each_have_their_log_likelihood():
+    laws = {f"y{i}": lambda mu: dist.Normal(mu, 1.0) for i in range(4)}
+    model, data = build(mu=dist.Normal(0.0, 1.0), **laws), {f"y{i}": i / 2 for i in range(4)}
+    draws = gd.sample(model, data, seed=1)
+    found, mu = gd.log_likelihood(model, draws).log_likelihood, draws.posterior["mu"]
+    for name, y in data.items():
+        np.testing.assert_allclose(found[name], -((y - mu) ** 2) / 2 - np.log(2 * np.pi) / 2)
