@@ -125,13 +125,16 @@ def with_fewer_rows(terms: Sequence[Node], summed: Callable[[Node], Node]) -> li
 
 
 def _compact(templates: _Templates, term: Node, summed: Callable[[Node], Node]) -> Node:
-    inner, rows = term, np.arange(term.size)
-    match mapped(term, "where"):
-        case (Data() as mask, chosen, zero) if is_literal(zero, 0):
-            inner, rows = chosen, np.flatnonzero(np.broadcast_to(mask.value, term.shape))
+    inner, chosen = term, np.ones(term.shape, bool)
+    while (
+        (parts := mapped(inner, "where")) and isinstance(parts[0], Data) and is_literal(parts[2], 0)
+    ):
+        inner, chosen = parts[1], chosen & parts[0].value
+    if not len(rows := np.flatnonzero(chosen)):
+        return data(0, term.dtype)
     by_row = walk([inner], Where(lambda node: node.size < term.size))
     costly = any(isinstance(n, Map | Call) and not mapped(n, *_CHEAP) for n in by_row)
-    if not len(rows) or (inner is term and not costly):
+    if inner is term and not costly:
         return term
     index = np.unravel_index(np.arange(term.size), term.shape)
     template = templates.of(inner, list(map(as_index, index)))
@@ -162,14 +165,28 @@ def _distinct(templates: _Templates, template: Node, rows: np.ndarray) -> tuple[
     return rows[first], counts
 
 
+def without_rearranging(term: Node) -> Node:
+    """A term whose data are laid out as it reads them, with its longest axis last."""
+    templates = _Templates()
+    template = _along_longest(templates, term)
+    filled = templates.filled(template, np.arange(max(term.shape, default=1)))
+    return apply("mul", filled, template.size // filled.size)
+
+
+def _along_longest(templates: _Templates, term: Node) -> Node:
+    shape = term.shape or (1,)
+    axis = shape.index(max(shape))
+    index = positions((*shape[:axis], *shape[axis + 1 :], shape[axis]))
+    template = templates.of(term, [*index[:axis], index[-1], *index[axis:-1]])
+    return apply("mul", template, term.size // template.size)
+
+
 def with_moments_matched(term: Node) -> Node:
     """A term that is quadratic in its data, on a few rows with the same means and covariances."""
     count, templates = max(term.shape, default=1), _Templates()
     if count < _FEWEST_ROWS or term.size > _MOST_ROWS:
         return term
-    axis = term.shape.index(count)
-    index = positions((*term.shape[:axis], *term.shape[axis + 1 :], count))
-    template = templates.of(term, [*index[:axis], index[-1], *index[axis:-1]])
+    template = _along_longest(templates, term)
     stand_ins = template.inputs - term.inputs
     widths = [x.size // count for x in stand_ins]
     if not 0 < sum(widths) <= _MOST_COLUMNS or degree(template, stand_ins) > 2:
@@ -188,4 +205,4 @@ def with_moments_matched(term: Node) -> Node:
         own, points = np.split(points, [column.size // count])
         done[column] = data(own.reshape(*column.shape[:-1], -1), column.dtype, given=True)
     short = substitute(template, done, lambda node: node.reads(stand_ins))
-    return apply("mul", short, term.size / short.size)
+    return apply("mul", short, count / (2 * rank))

@@ -168,12 +168,16 @@ class Expansion:
             self._bends.setdefault((a, b), []).append(_reduced(weights, node.shape, shape))
 
     def _probed(self, nodes: Sequence[Node], own: Sequence[Predictor]) -> np.ndarray:
-        """Some rows of `nodes` where the predictors are at `_points`, and other inputs are zero."""
+        """Some rows of `nodes` with the predictors at `_points`, and other inputs fixed."""
         shape = np.broadcast_shapes(*(node.shape for node in nodes))
         step, found = max(math.prod(shape) // _PROBED_ROWS, 1), []
         inputs = frozenset().union(*(node.inputs for node in nodes))
         for point in _points(len(own)):
-            done: dict[Node, Node] = {x: data(np.zeros(x.shape), x.dtype, True) for x in inputs}
+            # An indicator is on, since at zero it could switch a whole term off.
+            done: dict[Node, Node] = {
+                x: data(np.full(x.shape, x.dtype.kind == "i" and x.bounds == (0, 1)), x.dtype, True)
+                for x in inputs
+            }
             done |= {
                 p.stand_in: data(v, p.node.dtype, True) for p, v in zip(own, point, strict=True)
             }

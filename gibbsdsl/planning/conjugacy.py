@@ -5,16 +5,19 @@ from __future__ import annotations
 from contextlib import suppress
 
 from gibbsdsl.analysis.algebra import NoRule
-from gibbsdsl.analysis.structure import Structure
+from gibbsdsl.analysis.structure import Structure, whole
 from gibbsdsl.families.spaces import Between, HalfLine
 from gibbsdsl.ir.bounds import bounds
 from gibbsdsl.ir.nodes import Call, Map, Node, Where, walk
 from gibbsdsl.ir.operations import PREDICATES
 from gibbsdsl.lowering.local import local_graphs
-from gibbsdsl.tracing.graph import Graph
+from gibbsdsl.planning.plan import Step
+from gibbsdsl.tracing.graph import Graph, Latent
 from gibbsdsl.updates.base import Update
 from gibbsdsl.updates.conjugate import match, may_be_conjugate
 from gibbsdsl.updates.truncated import interval, match_truncated
+
+LARGEST_DENSE = 128
 
 
 def derive(graph: Graph, structure: Structure) -> Update | str:
@@ -25,14 +28,23 @@ def derive(graph: Graph, structure: Structure) -> Update | str:
     return (isinstance(found, str) and _truncated(structure)) or found
 
 
+def joint_draw(graph: Graph, latents: tuple[Latent, ...], reason: str) -> Step | None:
+    """One exact draw of all their elements, if they are few enough for dense algebra."""
+    if sum(x.leaf.size for x in latents) <= LARGEST_DENSE:
+        joint = whole(graph, latents)
+        if not isinstance(derived := derive(graph, joint), str):
+            return Step(joint, derived, f"derived by algebra; {reason}")
+    return None
+
+
 def _truncated(structure: Structure) -> Update | None:
     if (ends := interval(structure.block.latents[0])) is None:
         return None
-    for whole in (HalfLine(), Between())[: 1 + (ends[1] <= 1)]:
+    for uncut in (HalfLine(), Between())[: 1 + (ends[1] <= 1)]:
         with suppress(NoRule):
-            stages = [local.natural_in(whole) for run in local_graphs(structure) for local in run]
+            stages = [local.natural_in(uncut) for run in local_graphs(structure) for local in run]
             found = {
-                match_truncated(whole, ends, {s: t.node for s, t in stage.items()})
+                match_truncated(uncut, ends, {s: t.node for s, t in stage.items()})
                 for stage in stages
             }
             if len(found) == 1 and None not in found:

@@ -12,18 +12,19 @@ from gibbsdsl.analysis.structure import block_terms, whole
 from gibbsdsl.families.spaces import Between, Continuous, HalfLine
 from gibbsdsl.ir.build import mapped
 from gibbsdsl.ir.nodes import Node, Where, walk
-from gibbsdsl.planning.conjugacy import derive
+from gibbsdsl.planning.conjugacy import LARGEST_DENSE as LARGEST_DENSE
+from gibbsdsl.planning.conjugacy import joint_draw
 from gibbsdsl.planning.groups import connected, few
+from gibbsdsl.planning.plain import is_slice
 from gibbsdsl.planning.plan import Step, listed
+from gibbsdsl.planning.shrinkage import is_pinned
 from gibbsdsl.random.cholesky import TooDense
 from gibbsdsl.tracing.graph import Graph, Latent
 from gibbsdsl.updates.base import Update
 from gibbsdsl.updates.field import GaussianField
 from gibbsdsl.updates.newton import NewtonField
 from gibbsdsl.updates.reference import Reference
-from gibbsdsl.updates.standby import Standby
 
-LARGEST_DENSE = 128
 _LARGEST_FIELD = 2**18
 _MOST_TRIED = 24
 _FREE_COST = 2**20
@@ -51,6 +52,12 @@ def field_steps(graph: Graph, latents: Sequence[Latent]) -> Iterator[Step]:
                 if own := _expansion(graph, (*small, large)):
                     with suppress(TooDense):
                         yield from _steps(graph, (*small, large), own, others)
+
+
+def without_carried_slices(steps: list[Step]) -> list[Step]:
+    """A slice adds little to a move of the same variable with a normal field integrated out."""
+    carried = {x for step in steps if step.exact for x in step.carried}
+    return [step for step in steps if not (is_slice(step) and carried.issuperset(step.moved))]
 
 
 def exact_draw(graph: Graph, latents: tuple[Latent, ...], reason: str) -> Step | None:
@@ -108,17 +115,22 @@ def _steps(
     if expansion.size == 1 and not hypers:
         return
     rows = sum(f.terms.node.size for f in graph.factors if f.terms.node.reads(leaves))
+    large = expansion.gaussian and 4 * LARGEST_DENSE <= expansion.size <= rows / _ROWS_PER_ELEMENT
+    if large and hypers and is_pinned(graph, field, hypers, rows):
+        return
     reference = Reference(expansion, leaves, _FREE_COST + _COST_PER_ROW * (rows + expansion.cost))
     if not (hypers or reference.coupled):
         return
-    if expansion.gaussian and not hypers and expansion.size <= LARGEST_DENSE:
-        joint = whole(graph, field)
-        if not isinstance(derived := derive(graph, joint), str):
-            yield Step(joint, derived, "derived by algebra; its elements are tied")
-            return
+    if (
+        expansion.gaussian
+        and not hypers
+        and (step := joint_draw(graph, field, "its elements are tied"))
+    ):
+        yield step
+        return
     update: Update
     if expansion.gaussian:
-        update, reason = GaussianField(reference, len(field), not hypers), "jointly normal"
+        update, reason = GaussianField(reference, len(field)), "jointly normal"
     else:
         weighed = (g.inputs for g in expansion.groups if g.predictors > 1 and not g.quadratic)
         follows = any(x.leaf in inputs for inputs in weighed for x in hypers)
@@ -126,8 +138,6 @@ def _steps(
     if hypers:
         verb = "integrated out" if expansion.gaussian else "rescaled"
         reason += f"; {verb} to move {listed([x.name for x in hypers])}"
-    if expansion.gaussian and hypers and LARGEST_DENSE * 4 <= expansion.size <= rows / 4:
-        update, reason = Standby(update), f"{reason}; seldom, if warm-up mixes well without it"
     bent = {leaf for group in expansion.groups if not group.quadratic for leaf in group.inputs}
     left = [x for x in others if x not in hypers and x.leaf in bent and x.leaf.size > 1]
     yield Step(whole(graph, field + hypers), update, reason, hypers, tuple(left))

@@ -10,12 +10,12 @@ import numpy as np
 
 from gibbsdsl.analysis.structure import Structure, block_terms, whole
 from gibbsdsl.analysis.terms import guard_of
-from gibbsdsl.families.spaces import PositiveDefinite
 from gibbsdsl.ir.build import substitute
 from gibbsdsl.ir.derivative import is_stepped
 from gibbsdsl.ir.evaluate import Scope
 from gibbsdsl.ir.nodes import Data, Node, data
-from gibbsdsl.planning.groups import connected
+from gibbsdsl.planning.groups import connected, some_value
+from gibbsdsl.planning.plain import is_slice
 from gibbsdsl.planning.plan import Step
 from gibbsdsl.tracing.graph import Graph, Latent
 from gibbsdsl.updates.newton import NewtonField
@@ -24,7 +24,19 @@ from gibbsdsl.updates.nuts import NoUTurn
 _LARGEST = 2**14
 
 
-def nuts_steps(
+def with_nuts(graph: Graph, steps: list[Step]) -> list[Step]:
+    """NUTS takes over from slices, unless it may meet a funnel, and from fields that it holds."""
+    carried = {x for step in steps for x in step.carried}
+    sliced = {s.moved[0]: s for s in steps if is_slice(s) and s.moved[0] not in carried}
+    for nuts in list(_nuts_steps(graph, sliced, steps)):
+        funnel = has_funnel(graph, nuts.moved)
+        held = [s for s in steps if not s.carried and set(s.moved) <= set(nuts.moved)]
+        replaced = [s for s in held if not s.then and not (funnel and is_slice(s))]
+        steps = [*(step for step in steps if step not in replaced), nuts]
+    return steps
+
+
+def _nuts_steps(
     graph: Graph, sliced: Mapping[Latent, Step], fields: Sequence[Step]
 ) -> Iterator[Step]:
     """A field joins a block if it is not normal, and is tied to one that it could not carry."""
@@ -81,9 +93,7 @@ def _has_walls(graph: Graph, structure: Structure) -> bool:
         state: dict[Node, Node] = {}
         for x in graph.latents:
             value = random.uniform(-3, 3, x.leaf.shape) * (x in structure.block.latents)
-            if isinstance(x.space, PositiveDefinite):
-                value = 0 * value + np.eye(x.leaf.shape[-1])
-            state[x.leaf] = data(value, x.leaf.dtype, given=True)
+            state[x.leaf] = data(some_value(x, value), x.leaf.dtype, given=True)
         held = (substitute(guard, state, lambda node: bool(node.inputs)) for guard in guards)
         if not all(isinstance(node, Data) and node.value.all() for node in held):
             return True

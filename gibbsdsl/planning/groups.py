@@ -1,13 +1,14 @@
-"""Which variables share terms."""
+"""Which variables share terms, and small questions that several rules ask."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
 
+import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
 
-from gibbsdsl.families.spaces import Continuous
+from gibbsdsl.families.spaces import Continuous, PositiveDefinite
 from gibbsdsl.tracing.graph import Graph, Latent
 from gibbsdsl.updates.elliptical import MOST_COORDINATES
 
@@ -32,3 +33,9 @@ def few(latents: Iterable[Latent]) -> tuple[Latent, ...]:
             chosen.append(latent)
             room -= latent.leaf.size
     return tuple(chosen)
+
+
+def some_value(latent: Latent, spread: np.ndarray | float = 0.0) -> np.ndarray:
+    """A stored value to probe terms at: `spread`, unless that is not one."""
+    definite = isinstance(latent.space, PositiveDefinite)
+    return np.zeros(latent.leaf.shape) + (np.eye(latent.leaf.shape[-1]) if definite else spread)

@@ -11,20 +11,23 @@ from jax import lax
 from gibbsdsl.planning.plan import Step
 from gibbsdsl.updates.base import Clock
 from gibbsdsl.updates.elliptical import EllipticalSlice
+from gibbsdsl.updates.user import UserProposal
 
-_PERIOD = 32
+_PERIOD = 64
 
 
 def relievers(steps: Sequence[Step]) -> dict[int, int]:
     """For the position of each step that may stand by, that of the move which relieves it."""
-    found = {}
-    for position, joint in enumerate(steps):
-        if isinstance(joint.kernel, EllipticalSlice) and joint.kernel.relieves:
-            covered = {*joint.moved, *(joint.then.moved if joint.then else ())}
-            for own, step in enumerate(steps):
-                if step not in (joint, joint.then) and covered.issuperset(step.moved):
-                    found[own] = position
-    return found
+    joint = {i: step for i, step in enumerate(steps) if isinstance(step.kernel, EllipticalSlice)}
+    needed = {*joint.values(), *(step.then for step in joint.values())}
+    return {
+        own: position
+        for position, move in joint.items()
+        for own, step in enumerate(steps)
+        if step not in needed
+        and not isinstance(step.kernel, UserProposal)
+        and {*move.moved, *(move.then or move).moved}.issuperset(step.structure.block.latents)
+    }
 
 
 def unless_relieved[T](tuning: list[Any], clock: Clock, update: Callable[[T], T], state: T) -> T:

@@ -23,9 +23,9 @@ from gibbsdsl.updates.base import Clock, Conditional, Move, Update, select
 from gibbsdsl.updates.coordinates import Coordinates
 
 MOST_COORDINATES = 8
-_FREEDOM = 4
+_RECENT, _YOUNG = 20, 100
 _MOST_SHRINKS = 100
-_MOST_REPEATS = 24
+MOST_REPEATS = 24
 _REPEATED_ROWS = 4096
 """The moves of one visit evaluate about this many rows at most, unless one move takes more."""
 
@@ -36,6 +36,8 @@ class Fit(NamedTuple):
     covariance: Array
     root: Array
     inverse: Array
+    recent: Array
+    """The mean square of each coordinate's distance from the mean, over the last few visits."""
     jumps: Array
     """The mean square of each coordinate's change in one move."""
     repeats: Array
@@ -46,12 +48,12 @@ class Fit(NamedTuple):
     def gain(self) -> Array:
         """Early visits are soon forgotten, as they come from a distant start. Later ones last."""
         lead = self.visits + 16 + 8 * len(self.mean)
-        return jnp.minimum(8 / lead, 1.5 / jnp.maximum(lead - 200, 1))
+        return jnp.minimum(8 / lead, 1.5 / jnp.maximum(self.visits - 150, 1))
 
 
 def initial_fit(size: int) -> Fit:
     eye = jnp.eye(size)
-    moves = jnp.ones(size), jnp.int32(1), jnp.asarray(False)
+    moves = jnp.ones(size), jnp.ones(size), jnp.int32(1), jnp.asarray(False)
     return Fit(jnp.zeros(()), jnp.zeros(size), eye, eye, eye, *moves)
 
 
@@ -63,9 +65,17 @@ def _refitted(fit: Fit, free: Array, jumps: Array, most: int) -> Fit:
     roots = small_root(covariance, variances * jnp.finfo(free.dtype).eps ** 0.75)
     # With a lag-one correlation r, the jump is 2 (1 - r) variances and the time (1 + r) / (1 - r).
     time = jnp.nan_to_num(4 * variances / jumps - 1).max()
-    repeats = jnp.clip(time * jnp.clip(time / 4, 0.5, 2), 1, most).astype(jnp.int32)
-    moves = jumps, repeats, (fit.visits > 100 + 8 * len(free)) & (time < 3)
-    return Fit(fit.visits + 1, free - (1 - gain) * offset, covariance, *roots, *moves)
+    # Little data makes moves cheap, and tails that warm-up has not seen likely.
+    least = max(most // 8, 1)
+    repeats = jnp.clip(time * jnp.clip(time / 4, 0.9, 1.5) + 0.3, least, most).astype(jnp.int32)
+    recent = fit.recent + (offset**2 - fit.recent) / _RECENT
+    # A chain that arrived late leaves the fit far too wide, which must then be forgotten too.
+    stale = (_RECENT * recent < variances).any()
+    visits = jnp.minimum(fit.visits + 1, jnp.where(stale, _YOUNG, jnp.inf))
+    # The noise of the fit makes even a normal target slower with each coordinate.
+    suffices = (visits > _YOUNG + 4 * len(free)) & (time < 2.5 + len(free) / 4)
+    mean = free - (1 - gain) * offset
+    return Fit(visits, mean, covariance, *roots, recent, jumps, repeats, suffices)
 
 
 class _Point(NamedTuple):
@@ -92,6 +102,7 @@ def elliptical[T](
     free: Array,
     extra: T,
     current: Array | None = None,
+    most: int = MOST_REPEATS,
 ) -> tuple[Array, T, Fit]:
     """New coordinates, what else `evaluate` gave there beside their log-density, and the new fit.
 
@@ -104,7 +115,7 @@ def elliptical[T](
 
     start = _Point(free, jnp.zeros(()) if current is None else current, extra)
     end, jumps = lax.fori_loop(jnp.int32(0), fit.repeats, move, (start, jnp.zeros_like(free)))
-    most = min(max(_REPEATED_ROWS // max(rows, 1), 1), _MOST_REPEATS)
+    most = min(max(_REPEATED_ROWS // max(rows, 1), 1), most)
     fit = lax.cond(clock.adapting, lambda: _refitted(fit, end.free, jumps, most), lambda: fit)
     return end.free, end.extra, fit
 
@@ -118,10 +129,12 @@ def _move(
 ) -> _Point:
     """If the density at the start is `unknown`, a turn 0 finds it, with no second copy of code."""
     size = len(start.free)
+    # With many coordinates, heavy tails would spread the distance from the mean too widely.
+    freedom = max(4, 3 * size - 8)
     white = (fit.inverse * (start.free - fit.mean)).sum(1)
-    normal = source[0].normal((2 * size + _FREEDOM,))
+    normal = source[0].normal((2 * size + freedom,))
     # The t is a normal with a random scale, which is drawn first.
-    other = normal[:size] * jnp.sqrt((_FREEDOM + (white**2).sum()) / (normal[size:] ** 2).sum())
+    other = normal[:size] * jnp.sqrt((freedom + (white**2).sum()) / (normal[size:] ** 2).sum())
     height, place = source[1].uniform((2,))
     first = 2 * math.pi * place
 
@@ -130,9 +143,9 @@ def _move(
         point = white * jnp.cos(angle) + other * jnp.sin(angle)
         trial = lax.optimization_barrier(start.free + (fit.root * (point - white)).sum(1))
         found = _Point(trial, *lax.optimization_barrier(evaluate(trial)))
-        widths = (_FREEDOM + (point**2).sum()) / (_FREEDOM + (white**2).sum())
+        widths = (freedom + (point**2).sum()) / (freedom + (white**2).sum())
         ratio = (
-            found.log_density - search.point.log_density + (_FREEDOM + size) / 2 * jnp.log(widths)
+            found.log_density - search.point.log_density + (freedom + size) / 2 * jnp.log(widths)
         )
         inside = jnp.where(starting, found.log_density > -jnp.inf, ratio > jnp.log(height))
         left = jnp.where(angle < 0, angle, search.left)
@@ -159,8 +172,7 @@ def _move(
 class EllipticalSlice(Update):
     """For a block that is one site."""
 
-    relieves: bool = False
-    """Whether the other steps of its variables stand by once it suffices."""
+    most_repeats: int
     name = "elliptical slice"
 
     def initial_tuning(self, block: Block, shape: Shape) -> Fit:
@@ -174,7 +186,7 @@ class EllipticalSlice(Update):
 
         start = coordinates.of(current)
         free, _, tuning = elliptical(
-            source, tuning, clock, conditional.width, evaluate, start, None
+            source, tuning, clock, conditional.width, evaluate, start, None, most=self.most_repeats
         )
         return Move(
             select((free != start).any(), coordinates.moved(current, free), current), tuning

@@ -46,7 +46,10 @@ class Parts:
         )
         self._leaves = conditional.block.leaves[count:]
         self._own, self.hypers = conditional.current[:count], conditional.current[count:]
-        self.x, self.free = self._field.of(self._own), self._hyper.of(self.hypers)
+        self.x, self.free = (
+            reference.from_field(self._field.of(self._own)),
+            self._hyper.of(self.hypers),
+        )
 
     @property
     def cost(self) -> int:
@@ -58,7 +61,7 @@ class Parts:
         return select((free != self.free).any(), moved, self.hypers)
 
     def values(self, x: Array, hypers: Values = ()) -> Values:
-        return self._field.moved(self._own, x) + hypers
+        return self._field.moved(self._own, self.reference.to_field(x)) + hypers
 
     def log_density(self, x: Array, hypers: Values) -> Array:
         values = self.values(lax.optimization_barrier(x), hypers)
@@ -106,7 +109,6 @@ class GaussianField(Update):
 
     reference: Reference
     count: int
-    couples: bool = True
     name = "Gibbs, sparse multivariate normal"
     exact = True
 

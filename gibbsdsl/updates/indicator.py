@@ -20,7 +20,6 @@ from gibbsdsl.updates.base import Clock, Conditional, Move, Update, select
 class Indicator(Update):
     name = "Gibbs, indicator with its normal coefficient"
     exact = True
-    couples = True
 
     def step(self, conditional: Conditional, source: Source, tuning: Any, clock: Clock) -> Move:
         shape, space = conditional.shape, conditional.block.latents[0].space

@@ -11,6 +11,7 @@ from jax import Array
 from scipy import sparse
 
 from gibbsdsl.analysis.expansion import Bend, Expansion
+from gibbsdsl.analysis.rotation import rotation
 from gibbsdsl.ir.evaluate import Scope
 from gibbsdsl.ir.nodes import Input, Node, Tensor, data
 from gibbsdsl.ir.products import Product, known, product_with
@@ -99,9 +100,13 @@ class Reference:
 
     def __init__(self, expansion: Expansion, leaves: Sequence[Input], budget: float) -> None:
         self.size, self.gaussian, self._leaves = expansion.size, expansion.gaussian, set(leaves)
+        turned = rotation(expansion.bends, leaves) if self.gaussian else None
+        maps = (turned.basis, turned.inverse, turned.basis.T) if turned else ()
+        self.to_field, self.from_field, self._pulled = list(map(product_with, maps)) or [_same] * 3
+        """Everything here is in coordinates of its own, which are usually the field's."""
         routes = [
             route
-            for bend in expansion.bends
+            for bend in (turned or expansion).bends
             for route in (_by_row(bend, budget) if bend.weights.shape else [_scaled(bend, budget)])
         ]
         pattern = sparse.csr_array((self.size, self.size), dtype=bool)
@@ -109,7 +114,7 @@ class Reference:
             pattern += sparse.csr_array(
                 (route.factor != 0, (route.row, route.column)), pattern.shape
             )
-        self.coupled = bool(sparse.triu(pattern + pattern.T, 1).count_nonzero())
+        self.coupled = bool(turned or sparse.triu(pattern + pattern.T, 1).count_nonzero())
         self.cholesky = Cholesky(pattern + pattern.T, budget)
         self._bends = [(route.weights, self._placed(route)) for route in routes]
         self._slopes = [(weights, _flat(product_with(m.T))) for m, weights in expansion.slopes]
@@ -122,9 +127,11 @@ class Reference:
         row, column = route.row[used], route.column[used]
         factor = np.where(row == column, 1, 0.5) * route.factor[used]
         places = self.cholesky.slots(row, column), route.number[used]
-        place = product_with(
-            sparse.csr_array((factor, places), (self.cholesky.entries, route.size))
-        )
+        matrix = sparse.csr_array((factor, places), (self.cholesky.entries, route.size))
+        if route.size == 1:
+            entries = known(matrix.toarray().ravel())
+            return lambda weights: entries() * route.numbers(weights)
+        place = product_with(matrix)
         return lambda weights: place(route.numbers(weights))
 
     def _chosen(self, parts: _Parts, fixed: bool | None) -> _Parts:
@@ -137,11 +144,15 @@ class Reference:
         return _added(self._chosen(self._bends, fixed), self.cholesky.entries, scope)
 
     def gradient(self, scope: Scope, fixed: bool | None = None) -> Array:
-        return _added(self._chosen(self._slopes, fixed), self.size, scope)
+        return self._pulled(_added(self._chosen(self._slopes, fixed), self.size, scope))
 
 
 def _added(parts: _Parts, size: int, scope: Scope) -> Array:
     return sum((product(scope.tensor(weights)) for weights, product in parts), jnp.zeros(size))
+
+
+def _same(vector: Array) -> Array:
+    return vector
 
 
 def _flat(product: Product) -> Product:

@@ -20,7 +20,7 @@ from gibbsdsl.updates.base import Clock, Conditional, Move, Update, select
 from gibbsdsl.updates.coordinates import Coordinates
 
 _LARGEST_COVARIANCE = 32
-_WIDTH_PER_JUMP = 4.0
+_WIDTH_PER_JUMP = 8.0
 _MOST_SHRINKS = 200
 
 
@@ -60,6 +60,11 @@ class SliceSampling(Update):
             direction = tuning.colour((jnp.arange(coordinates.size) == axis).astype(float))
             height, stretch, place = source[0].uniform((3, *shape))
             level, width = current + jnp.log(height), tuning.scale[..., axis] / stretch
+            # The interval is a cell of a grid, so that chains which share their uniforms can meet.
+            white = free if tuning.spread is None else jnp.matvec(tuning.spread.inverse, free)
+            cells = white[..., axis] / width
+            place += cells - jnp.floor(cells)
+            place -= jnp.floor(place)
 
             def shrink(search: _Search) -> _Search:
                 span = search.right - search.left
