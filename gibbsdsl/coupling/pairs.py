@@ -25,9 +25,9 @@ from gibbsdsl.random.source import Source
 from gibbsdsl.sweep.kernel import Kernel, State
 from gibbsdsl.updates.base import Clock
 
-_TOGETHER = 1e-7
-"""Chains within this many typical moves have met. Shared random numbers bring them ever closer but
-not to the same bits, and their next states then differ in law by about this much."""
+_TOGETHER = 1e-6
+"""Chains within this share of a move have met. Shared random numbers bring them ever closer but not
+to the same bits, and their next states then differ in law by about this much."""
 
 
 class Group(NamedTuple):
@@ -41,6 +41,11 @@ class Group(NamedTuple):
     sweeps: Any
     """How many coupled sweeps each has made while apart."""
     sums: dict[str, Any]
+    moves: Stored
+    """How far each continuous number went when it last moved in a coupled sweep, up to its unit.
+
+    Units alone would not do: they may have been measured on the way from a distant start.
+    """
 
 
 class Settings(NamedTuple):
@@ -73,13 +78,15 @@ class Pairs:
 
     def _begin(self, seed: Array, numbers: Array, leaders: Any, followers: Any) -> Group:
         initial, shapes = batched(self.kernel.initial, self.width), self.kernel.graph.values
+        second = initial(followers).stored
         return Group(
             jax.vmap(seeded(Source.key_words, SWEEPS), (None, 0))(seed, numbers),
             initial(leaders),
-            initial(followers).stored,
+            second,
             jnp.ones(self.width, bool),
             jnp.zeros(self.width, int),
             {name: jnp.zeros((self.width, *shapes[name].shape)) for name in self.names},
+            jax.tree.map(jnp.zeros_like, {name: second[name] for name in self.continuous}),
         )
 
     def _recorded(self, state: State) -> dict[str, Array]:
@@ -134,8 +141,10 @@ class Pairs:
             leader = pair.leader._replace(
                 stored=moved.stored, cursor=moved.cursor[0], order=moved.order[0]
             )
-            apart = pair.apart & _differ(moved.stored, units)
-            return Group(pair.words, leader, {}, apart, pair.sweeps + pair.apart, sums)
+            ends = ({name: own[name] for name in units} for own in (both, moved.stored))
+            moves = jax.tree.map(_latest, pair.moves, units, *ends)
+            apart = pair.apart & _differ(moved.stored, moves)
+            return Group(pair.words, leader, {}, apart, pair.sweeps + pair.apart, sums, moves)
 
         def turn(carry: tuple[Array, Group]) -> tuple[Array, Group]:
             number, group = carry
@@ -145,7 +154,7 @@ class Pairs:
         group = group._replace(
             leader=group.leader._replace(stored=both),
             follower={},
-            apart=group.apart & jax.vmap(_differ, (0, None))(both, units),
+            apart=group.apart & jax.vmap(_differ)(both, group.moves),
         )
         _, group = lax.while_loop(
             lambda carry: (carry[0] < last) & carry[1].apart.any(), turn, (jnp.int32(first), group)
@@ -156,8 +165,13 @@ class Pairs:
         return group._replace(leader=group.leader._replace(stored=leader), follower=follower)
 
 
+def _latest(earlier: Array, unit: Array, before: Array, after: Array) -> Array:
+    move = jnp.abs(after[0] - before[0])
+    return jnp.where(move > 0, jnp.minimum(move, unit), earlier)
+
+
 def _gap(both: Stored, units: Stored) -> Array:
-    """The distance between two chains' continuous values, in typical moves."""
+    """The distance between two chains' continuous values, in these `units`."""
 
     def gap(unit: Array, a: Array) -> Array:
         return jnp.where(a[0] == a[1], 0, jnp.abs(a[0] - a[1]) / unit).sum()

@@ -200,7 +200,7 @@ class Experiment:
                         break
                     group = pairs.meet(group, *span, settings, pairs.units)
             leader = group.leader._replace(stored={}, tuning=[])
-            return jax.device_get(group._replace(leader=leader, follower={}))
+            return jax.device_get(group._replace(leader=leader, follower={}, moves={}))
 
         bar = progress_bar(self._progress and stage == _MAIN, total=count, unit="pair")
         groups, waiting = -(-count // pairs.width), deque[Future[Group]]()

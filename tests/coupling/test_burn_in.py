@@ -184,6 +184,14 @@ def test_chains_that_only_come_closer_still_bound_the_distance():
 
 
 @slow
+def test_long_moves_on_the_way_from_a_distant_start_do_not_hasten_a_meeting():
+    options = {"updates": [gd.Gibbs("x"), gd.Gibbs("y")], "init": {"x": 1e12, "y": 1e12}}
+    result = gd.burn_in(bivariate.model, {"rho": 0.97}, tv=0.1, seed=1, **options)
+    assert normal_distance(1e12, np.array([[0.97 ** (2 * result.sweeps - 1)]])) <= 0.1
+    assert result.sweeps < 600
+
+
+@slow
 @pytest.mark.parametrize("example", [pumps, rats, banana, logistic_mixed])
 def test_default_plans_get_a_number(example):
     data = example.example_data() if hasattr(example, "example_data") else None
