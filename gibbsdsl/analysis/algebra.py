@@ -209,7 +209,7 @@ class _Algebra:
         outside, inside = constant_and_varying(piece.factors, targets, result)
         sums = sum_of_partners(inside, piece.extra, shape, targets, result)
         moved = replace(piece, factors=()).moved(len(shape), len(result))
-        return sums and replace(moved, factors=(*outside, sums))
+        return replace(moved, factors=(*outside, sums)) if sums else None
 
     def summed(self, piece: _Piece, shape: Shape, targets: Sequence[Node], result: Shape) -> _Piece:
         """`piece`, over `shape`, added into `targets`, with one extra axis for each component."""

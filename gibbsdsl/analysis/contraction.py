@@ -82,7 +82,7 @@ def sum_of_products(
         kept = varying_axes(*(target.shape for target in targets))
         axes = [a for a in varying_axes(*(side.shape for side in known)) if a not in kept]
         sums = np.einsum(
-            subscripts(*(side.shape for side in known), axes),
+            subscripts(known[0].shape, known[1].shape, axes),
             *(side.value.squeeze() for side in known),
             optimize=True,
         )

@@ -110,7 +110,8 @@ def _by_group(atom: Node) -> Node:
     if weight.size > 1:
         known *= np.sqrt(np.abs(_by_row(weight, 1, atom)))
         weight = data(-1 if bounds(weight)[0] < 0 else 1, atom.dtype)
-    short = _combination(_triangles(known.T, groups).T, list(columns), widths, first)
+    triangles = _triangles(known.T, groups).T
+    short = _combination(triangles if count > 1 else triangles[..., 0], list(columns), widths, first)
     square = apply("integer_pow", short, parameter=2)
     return apply("mul", apply("mul", weight, worked_out_at(outer, first)), square)
 

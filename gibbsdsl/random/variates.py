@@ -33,7 +33,7 @@ def _reject(
 
     start = (jnp.uint32(0), jnp.zeros(shape), jnp.ones(shape, np.bool_))
     if early and math.prod(shape) <= _FEW:
-        start = (start[0], *(jnp.broadcast_to(a, shape) for a in attempt(source[0])))
+        start = (start[0], *attempt(source[0]))
     return lax.while_loop(lambda carry: carry[2].any(), retry, start)[1]
 
 

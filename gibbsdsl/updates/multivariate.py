@@ -18,7 +18,7 @@ from jax import Array, lax
 from gibbsdsl.analysis.algebra import LINEAR, SQUARE
 from gibbsdsl.random.gaussian import from_precision
 from gibbsdsl.random.source import Source
-from gibbsdsl.updates.base import Clock, Conditional, Move, Update, select
+from gibbsdsl.updates.base import Clock, Conditional, Move, Update, Values, select
 from gibbsdsl.updates.coordinates import Coordinates
 
 _LEAST_PIVOT = 1e4
@@ -64,7 +64,7 @@ def _walk(
 ) -> Array:
     size, shape = len(square), conditional.shape
 
-    def attempt(turn: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
+    def attempt(turn: Array, carry: Values) -> Values:
         own, diagonal = source[turn], jnp.eye(size).reshape(size, size, *[1] * len(shape))
         lifted = _precision(square) * (1 + 4 * size * jnp.finfo(square.dtype).eps * diagonal)
         noise = own[0].normal((size, *shape)) * 2.38 / math.sqrt(size)
@@ -76,7 +76,7 @@ def _walk(
         density = conditional.log_density(coordinates.moved(conditional.current, candidate))
         return select(own[2].accept(density - carry[1]), (candidate, density), carry)
 
-    start = (coordinates.of(conditional.current), jnp.full(shape, -jnp.inf, float))
+    start: Values = (coordinates.of(conditional.current), jnp.full(shape, -jnp.inf, float))
     return _seldom(jnp.where(needed, 1 + _WALK_STEPS, 0), attempt, start)[0]
 
 
