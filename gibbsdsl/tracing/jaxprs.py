@@ -155,7 +155,9 @@ class Reader:
             error, _ = checkify.checkify(partial(bind, equation, {}), checkify.index_checks)(
                 *arrays
             )
-            flags = [leaf.any() for leaf in jax.tree.leaves(error) if jnp.result_type(leaf) == np.bool_]
+            flags = [
+                leaf.any() for leaf in jax.tree.leaves(error) if jnp.result_type(leaf) == np.bool_
+            ]
             return [jnp.any(jnp.array(flags, bool)).astype(np.int32)]
 
         shapes = tuple(x.shape for x in inputs)
