@@ -22,7 +22,7 @@ from gibbsdsl.ir.build import substitute
 from gibbsdsl.ir.nodes import Data, Input, Map, Node, Where, data, walk
 from gibbsdsl.ir.tables import flatten
 
-_FEWEST_SITES, _MOST_VALUES, _MOST_ENTRIES = 256, 16, 2**28
+_FEWEST_SITES, _MOST_VALUES, _MOST_ENTRIES = 64, 16, 2**26
 _STRONGEST = 64
 """Beyond this, the parts of a table would cancel away digits of the other terms."""
 
@@ -43,7 +43,7 @@ def find_couplings(structure: Structure) -> Couplings | None:
         and isinstance(space, Finite)
         and [leaf.shape for leaf in block.leaves] == [block.shape]
         and 2 <= len(space.values) <= _MOST_VALUES
-        and block.size >= max(_FEWEST_SITES, 4 * structure.colouring.count)
+        and block.size >= _FEWEST_SITES
     ):
         return None
     count, size = len(space.values), block.size

@@ -16,7 +16,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from gibbsdsl.random.source import Source, count_true, invert, relative_weights, stride_chance
+from gibbsdsl.random.choices import count_true, invert, relative_weights
+from gibbsdsl.random.source import Source, stride_chance
 from gibbsdsl.random.words import WHOLE, look_up, words
 from gibbsdsl.updates.base import per_site
 

@@ -16,7 +16,7 @@ from gibbsdsl.engine.programs import Program
 from gibbsdsl.engine.recording import Moments, Record, Recorder
 from gibbsdsl.engine.rows import Rows, padded
 from gibbsdsl.random.source import Source
-from gibbsdsl.random.stock import Ledger, Stock, Stocked, empty_stock
+from gibbsdsl.random.stock import STOCK_SIZE, Stock, stocked
 from gibbsdsl.sweep.kernel import Kernel, State
 from gibbsdsl.updates.base import Clock
 
@@ -40,7 +40,7 @@ def group_width(kernel: Kernel, chains: int, platform: str) -> int:
     if platform == "cpu":
         widest = min(1024 // size, chains // 8, 32) if kernel.in_order else 1
     else:
-        widest = 2**28 // size
+        widest = 2**28 // (size + STOCK_SIZE)
     return math.ceil(chains / math.ceil(chains / max(widest, 1)))
 
 
@@ -125,31 +125,16 @@ class Advance:
         summarized = lax.optimization_barrier(summarized)
         return {n: own.with_draw(summarized[n], count) for n, own in moments.items()}, found
 
-    def _sweeper(self, words: Array, state: State, warmup: Array) -> Callable[..., Any]:
-        """A function from a sweep's number, a state and a stock to the next state and stock."""
-        ledger = Ledger()
-
-        @jax.jit
-        def move(state: State, stock: Stock, starts: Any, words: Array, clock: Clock) -> State:
-            def one(state: State, numbers: dict[str, Array], words: Array) -> State:
-                own = Source(words)[clock.sweep].words
-                source = Stocked(own, ledger=ledger, numbers=numbers, starts=starts)
-                return self.kernel.sweep(state, source, clock)
-
-            numbers = {kind: shelf.numbers for kind, shelf in stock.items()}
-            return batched(one, self.width)(state, numbers, words)
-
-        def sweep(number: Array, carry: tuple[State, Stock]) -> tuple[State, Stock]:
-            stock, starts = ledger.supply(carry[1], words, number)
-            return move(carry[0], stock, starts, words, Clock(number, warmup)), stock
-
-        # The first trace fills the ledger, and `jit` keeps it for the loop.
-        jax.eval_shape(sweep, warmup, (state, empty_stock(self.width)))
-        return sweep
-
     def _run(self, seed: Array, group: Group, leg: Leg, buffers: Record) -> tuple[Group, Record]:
         words = jax.vmap(seeded(Source.key_words, SWEEPS), (None, 0))(seed, group.chains)
-        sweep = self._sweeper(words, group.state, leg.warmup)
+        sweep, stock = stocked(
+            lambda number, source, state: self.kernel.sweep(
+                state, source, Clock(number, leg.warmup)
+            ),
+            words,
+            group.state,
+            partial(batched, width=self.width),
+        )
 
         def draw(first: Array, place: Array, carry: Carry) -> Carry:
             (chain, moments, buffers), turn = carry, first + place
@@ -179,6 +164,6 @@ class Advance:
             zero,
             -(-turns // size),
             block if self._block else partial(draw, zero),
-            ((group.state, empty_stock(self.width)), group.moments, buffers),
+            ((group.state, stock), group.moments, buffers),
         )
         return Group(group.chains, state, moments), buffers

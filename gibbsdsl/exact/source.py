@@ -15,7 +15,8 @@ from jax import Array
 from jax.extend.core import Primitive
 from jax.interpreters import batching
 
-from gibbsdsl.random.source import Source, probabilities, stride_chance
+from gibbsdsl.random.choices import probabilities
+from gibbsdsl.random.source import Source, stride_chance
 
 FORK = Primitive("fork")
 """An independent index for each element, from the probabilities along a last axis."""

@@ -17,6 +17,7 @@ from gibbsdsl.lowering.layout import Layout, Parts
 from gibbsdsl.lowering.local import LocalConditional, LocalGraph, local_graphs
 from gibbsdsl.lowering.restriction import COLOUR, this_colour, write, write_sites
 from gibbsdsl.random.source import Source
+from gibbsdsl.random.stock import in_turn
 from gibbsdsl.tracing.graph import KEY, Graph
 from gibbsdsl.updates.base import Clock, Update, Values, select
 
@@ -114,10 +115,10 @@ class StepProgram:
                 progress = self.move(scope, progress, run, jnp.int32(0), source[run], clock)
                 continue
 
-            def move(colour: Array, progress: Progress, run: int = run) -> Progress:
-                return self.move(scope, progress, run, colour, source[run][colour], clock)
+            def move(colour: Array, source: Source, progress: Progress, run: int = run) -> Progress:
+                return self.move(scope, progress, run, colour, source, clock)
 
-            progress = lax.fori_loop(jnp.int32(0), jnp.int32(self.colours(run)), move, progress)
+            progress = in_turn(source[run], self.colours(run), move, progress)
         return progress
 
     def _hoist(self, scope: Scope) -> None:

@@ -1,4 +1,4 @@
-"""Small draws, made in bulk for many sweeps ahead.
+"""Small draws, made in bulk for many turns of a loop: sweeps, or the colours within one.
 
 A few random numbers take as long as a few dozen, since a hash is one long chain of dependent
 steps. On a small model that would be most of a sweep.
@@ -7,8 +7,8 @@ steps. On a small model that would be most of a sweep.
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import jax
@@ -18,68 +18,45 @@ from jax import Array, lax
 
 from gibbsdsl.random.source import Source
 
-_SIZE = 512
-_LARGEST_DRAW, _MOST_PER_SWEEP = 64, 256
+STOCK_SIZE = 512
+_LARGEST_DRAW, _MOST_PER_TURN, _FEWEST_TURNS = 64, 256, 24
 _KINDS = ("uniform", "normal")
+type Turn[T] = Callable[[Array, Source, T], T]
+"""One turn of a loop, from its number, its source and what it carries."""
 
 
-class Shelf(NamedTuple):
-    """Numbers of one kind for a batch of sweeps, with a leading axis for chains."""
+class _Shelf(NamedTuple):
+    """Numbers of one kind, for one batch of turns."""
 
     batch: Array
     numbers: Array
 
 
-Stock = dict[str, Shelf]
+Stock = dict[str, _Shelf]
 
 
-def empty_stock(chains: int) -> Stock:
-    return dict.fromkeys(_KINDS, Shelf(jnp.int32(-1), jnp.zeros((chains, _SIZE))))
+@dataclass
+class _Ledger:
+    """Where in its share of the stock a turn finds each draw. Tracing the turn fills this in."""
 
-
-class Ledger:
-    """Where in its share of the stock a sweep finds each draw. Tracing the sweep fills this in."""
-
-    def __init__(self) -> None:
-        self._places: dict[Any, int] = {}
-        self._shares = dict.fromkeys(_KINDS, 0)
+    places: dict[Any, int] = field(default_factory=dict)
+    shares: dict[str, int] = field(default_factory=lambda: dict.fromkeys(_KINDS, 0))
 
     def place(self, kind: str, path: tuple[int, ...], count: int) -> int | None:
         key = kind, path, count
-        if key not in self._places:
-            if not 0 < count <= min(_LARGEST_DRAW, _MOST_PER_SWEEP - self._shares[kind]):
+        if key not in self.places:
+            if not 0 < count <= min(_LARGEST_DRAW, _MOST_PER_TURN - self.shares[kind]):
                 return None
-            self._places[key] = self._shares[kind]
-            self._shares[kind] += count
-        return self._places[key]
-
-    def supply(self, stock: Stock, words: Array, sweep: Array) -> tuple[Stock, dict[str, Array]]:
-        """A stock that covers this sweep of the chains with these `words`, and where it starts."""
-        stock, starts = dict(stock), dict.fromkeys(_KINDS, jnp.int32(0))
-        for number, kind in enumerate(_KINDS):
-            if share := self._shares[kind]:
-                sweeps = np.int32(_SIZE // share)
-                stock[kind] = _filled(stock[kind], words, number, lax.div(sweep, sweeps))
-                starts[kind] = lax.rem(sweep, sweeps) * share
-        return stock, starts
-
-
-def _filled(shelf: Shelf, words: Array, kind: int, batch: Array) -> Shelf:
-    def fill(old: Shelf) -> Shelf:
-        # This is `batch`, but reads the old shelf, or XLA would draw before it asks if it must.
-        new = jnp.maximum(batch, old.batch)
-        draw = lambda own: getattr(Source(own)[kind][new], _KINDS[kind])((_SIZE,))  # noqa: E731
-        return Shelf(new, jax.vmap(draw)(words))
-
-    # A `cond` would copy the numbers in each sweep that keeps them.
-    return lax.while_loop(lambda shelf: shelf.batch < batch, fill, shelf)
+            self.places[key] = self.shares[kind]
+            self.shares[kind] += count
+        return self.places[key]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Stocked(Source):
-    """One sweep's source. Draws at addresses that are known while tracing come from the stock."""
+class _Stocked(Source):
+    """One turn's source. Draws at addresses that are known while tracing come from the stock."""
 
-    ledger: Ledger
+    ledger: _Ledger
     numbers: dict[str, Array]
     starts: dict[str, Array]
     path: tuple[int, ...] = ()
@@ -97,14 +74,70 @@ class Stocked(Source):
         count = math.prod(shape)
         if (place := self.ledger.place(kind, self.path, count)) is None:
             return getattr(self._plain, kind)(shape)
-        first = self.starts[kind] + place
-        found = lax.dynamic_slice(
-            self.numbers[kind], [first], [count], allow_negative_indices=False
+        first, numbers = self.starts[kind] + place, self.numbers[kind]
+        return lax.dynamic_slice(numbers, [first], [count], allow_negative_indices=False).reshape(
+            shape
         )
-        return found.reshape(shape)
 
     def uniform(self, shape: Sequence[int] = ()) -> Array:
         return self._taken("uniform", shape)
 
     def normal(self, shape: Sequence[int] = ()) -> Array:
         return self._taken("normal", shape)
+
+
+def stocked[T](
+    turn: Turn[T], words: Array, example: T, over_chains: Callable[[Any], Any] = lambda one: one
+) -> tuple[Callable[[Array, tuple[T, Stock]], tuple[T, Stock]], Stock]:
+    """`turn` as the body of a loop that carries a stock as well, and an empty stock to begin with.
+
+    The numbers of the turns must rise. A turn's draws depend only on its number and on `words`.
+    `over_chains` maps a function over any leading axis that those and the carried value have.
+    """
+    ledger = _Ledger()
+
+    @jax.jit
+    def move(number: Array, carried: T, numbers: Any, starts: Any) -> T:
+        def one(carried: T, numbers: Any, words: Array) -> T:
+            own = Source(words)[number].words
+            return turn(
+                number, _Stocked(own, ledger=ledger, numbers=numbers, starts=starts), carried
+            )
+
+        return over_chains(one)(carried, numbers, words)
+
+    def filled(shelf: _Shelf, kind: str, batch: Array) -> _Shelf:
+        def fill(old: _Shelf) -> _Shelf:
+            # This is `batch`, but reads the old shelf, or XLA would draw before it asks if it must.
+            new, child = jnp.maximum(batch, old.batch), _KINDS.index(kind)
+            draw = over_chains(lambda own: getattr(Source(own)[child][new], kind)((STOCK_SIZE,)))
+            return _Shelf(new, draw(words))
+
+        # A `cond` would copy the numbers in each turn that keeps them.
+        return lax.while_loop(lambda shelf: shelf.batch < batch, fill, shelf)
+
+    def body(number: Array, carry: tuple[T, Stock]) -> tuple[T, Stock]:
+        stock, starts = dict(carry[1]), dict.fromkeys(_KINDS, jnp.int32(0))
+        for kind, share in ledger.shares.items():
+            if share:
+                turns = np.int32(STOCK_SIZE // share)
+                stock[kind] = filled(stock[kind], kind, lax.div(number, turns))
+                starts[kind] = lax.rem(number, turns) * share
+        numbers = {kind: shelf.numbers for kind, shelf in stock.items()}
+        return move(number, carry[0], numbers, starts), stock
+
+    shelf = _Shelf(jnp.int32(-1), jnp.zeros((*words.shape[:-1], STOCK_SIZE)))
+    empty = dict.fromkeys(_KINDS, shelf)
+    # The first trace fills the ledger, and `jit` keeps it for the loop.
+    jax.eval_shape(lambda *given: body(*given), jnp.int32(0), (example, empty))
+    return body, empty
+
+
+def in_turn[T](source: Source, count: int, turn: Turn[T], carried: T) -> T:
+    """What `count` turns make of `carried`, each with a child of `source`."""
+    ends = jnp.int32(0), jnp.int32(count)
+    # A source that lists outcomes or couples chains must see every draw.
+    if count < _FEWEST_TURNS or type(source) not in (Source, _Stocked):
+        return lax.fori_loop(*ends, lambda i, carried: turn(i, source[i], carried), carried)
+    body, stock = stocked(turn, source.key_words(), carried)
+    return lax.fori_loop(*ends, body, (carried, stock))[0]

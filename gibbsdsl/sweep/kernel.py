@@ -18,6 +18,7 @@ from gibbsdsl.planning.plan import Plan, Step
 from gibbsdsl.planning.relief import relievers, unless_relieved
 from gibbsdsl.planning.tempering import Ladder
 from gibbsdsl.random.source import Source
+from gibbsdsl.random.stock import in_turn
 from gibbsdsl.sweep.scans import PermutedScan, RandomScan, Scan, SystematicScan
 from gibbsdsl.sweep.tempering import Exchange
 from gibbsdsl.updates.base import Clock
@@ -101,8 +102,7 @@ class Kernel:
     def sweep(self, state: State, source: Source, clock: Clock) -> State:
         if not self.in_order:
             steps = self.colours if self.scan.steps is None else self.scan.steps
-            visit = partial(self._visit, source, clock)
-            return lax.fori_loop(jnp.int32(0), jnp.int32(steps), visit, state)
+            return in_turn(source, steps, partial(self._visit, clock), state)
         for step in range(len(self.programs)):
             state = self._update(step, None, state, jnp.int32(0), source[step], clock)
         return state
@@ -134,8 +134,7 @@ class Kernel:
             stored = redraw.end(stored, redraw.sweep(scope, progress, source[_REDRAW], clock))
         return state._replace(stored=stored, tuning=tuning, counts=counts)
 
-    def _visit(self, source: Source, clock: Clock, turn: Array, state: State) -> State:
-        source = source[turn]
+    def _visit(self, clock: Clock, turn: Array, source: Source, state: State) -> State:
         pick, state = self._pick(source[0], state)
         ends = Scope({})(self._ends)
         which = (pick >= ends).sum(dtype=np.int32)

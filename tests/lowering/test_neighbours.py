@@ -27,6 +27,7 @@ CASES = {
     "any table of two": (2, lambda s: jnp.sin(W + s[U] - 2.0 * (F * s)[V]) ** 2, True),
     "masked": (2, lambda s: jnp.where(W > 0, s[U] * s[V], 0.3 * s[U]) * W, True),
     "sparse matrix": ([-1, 1], lambda s: s @ J @ s, True),
+    "dense matrix": ([-1, 1], lambda s: s[:40] @ W[:1600].reshape(40, 40) @ s[:40], True),
     "potts": (5, lambda s: (W * (s[U] != s[V]), 0.1 * (s[U] == s[V[::-1]]), F * s), True),
     "with triples": (2, lambda s: (W * s[U] * s[V], s[U[:9]] * s[V[:9]] * s[U[-9:]] * 0.5), True),
     "any table of three": (3, lambda s: W * (s[U] - s[V]) ** 2, False),

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import gibbsdsl as gd
-from gibbsdsl.random.source import probabilities
+from gibbsdsl.random.choices import probabilities
 from gibbsdsl.sweep.kernel import Kernel
 from tests.harness import build
 
