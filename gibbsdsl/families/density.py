@@ -104,6 +104,21 @@ class Requirement(NamedTuple):
     """Whether it is worth testing in every evaluation. The others give NaN when they fail."""
 
 
+def _may_lack_preimage(distribution: Any) -> bool:
+    """NumPyro's support for a transformed law is the last codomain, which can be far too wide."""
+    base = unwrap(distribution.base_dist)
+    wide = (constraints.real, innermost(distribution.transforms[0].domain))
+    return not base.base._validate_args and all(innermost(base.support) is not s for s in wide)
+
+
+def _has_preimage(distribution: Any, value: Array) -> Array:
+    preimage = dist.transforms.ComposeTransform(distribution.transforms).inv(value)
+    inside = supported(unwrap(distribution.base_dist), preimage)
+    return _every(
+        inside, len(distribution.event_shape) - len(unwrap(distribution.base_dist).base.event_shape)
+    )
+
+
 def requirements(distribution: Any) -> list[Requirement]:
     found = []
     for name, value in distribution.get_args().items():
@@ -112,6 +127,9 @@ def requirements(distribution: Any) -> list[Requirement]:
             continue
         inner = innermost(constraint)
         holds = _every(contains(inner, value), constraint.event_dim - inner.event_dim)
+        # A few constraints have fewer event axes than their parameter, as MatrixNormal's mean does.
+        if distribution.event_shape and holds.ndim > len(distribution.batch_shape):
+            holds = _every(holds, holds.ndim - len(distribution.batch_shape))
         words = f"the {name} of {type(distribution).__name__} must be: {describe(inner)}"
         found.append(Requirement(words, holds, not inner.event_dim or inner is constraints.simplex))
     base = getattr(distribution, "base_dist", None)
@@ -136,6 +154,8 @@ def log_terms(
     allowed = (
         jnp.asarray(True) if in_space and (structured or in_bounds) else supported(unwrapped, value)
     )
+    if type(base) is dist.TransformedDistribution and _may_lack_preimage(base):
+        allowed &= _has_preimage(base, value)
     for requirement in requirements(base):
         if requirement.cheap:
             allowed &= requirement.holds

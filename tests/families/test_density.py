@@ -153,3 +153,16 @@ def test_edges_and_tails(distribution, value, expected):
 def test_log_gamma():
     x = np.concatenate([[0, np.inf], np.geomspace(1e-300, 1e300, 500), np.linspace(0.01, 20, 500)])
     np.testing.assert_allclose(log_gamma(x), special.gammaln(x), rtol=1e-14, atol=2e-14)
+
+
+@pytest.mark.parametrize("validate", [False, True])
+@pytest.mark.filterwarnings("ignore:Out-of-support")
+def test_a_transformed_law_is_zero_without_a_preimage(validate):
+    shift = dist.transforms.AffineTransform(2.0, 1.0)
+    law = dist.TransformedDistribution(dist.Exponential(1.0, validate_args=validate), shift)
+    np.testing.assert_allclose(gd.logp(law, np.array([1.0, 3.0])), [-np.inf, -1])
+
+
+def test_parameters_with_more_axes_than_their_constraints():
+    law, value = dist.MatrixNormal(np.zeros((2, 3)), np.eye(2), np.eye(3)), np.ones((2, 3))
+    np.testing.assert_allclose(gd.logp(law, value), law.log_prob(value), rtol=1e-6)
