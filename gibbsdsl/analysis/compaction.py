@@ -44,7 +44,7 @@ _MOST_COLUMNS = 256
 _DEEPEST = 64
 _CHEAP = ("add", "sub", "mul", "div", "neg", "integer_pow", "where", "convert")
 Index = tuple[Node, ...]
-Rows = np.ndarray | slice
+type Rows = np.ndarray | slice
 
 
 class _Templates:

@@ -14,6 +14,7 @@ from scipy import sparse
 
 from gibbsdsl.analysis.predictors import Linear, NotLinear, Predictor, spread
 from gibbsdsl.analysis.terms import guard_of
+from gibbsdsl.ir.bounds import bounds
 from gibbsdsl.ir.build import add_all, apply, call, mapped, positions, read, substitute, total
 from gibbsdsl.ir.derivative import degree, derivative
 from gibbsdsl.ir.evaluate import Scope
@@ -175,7 +176,9 @@ class Expansion:
         for point in _points(len(own)):
             # An indicator is on, since at zero it could switch a whole term off.
             done: dict[Node, Node] = {
-                x: data(np.full(x.shape, x.dtype.kind == "i" and x.bounds == (0, 1)), x.dtype, True)
+                x: data(
+                    np.full(x.shape, x.dtype.kind == "i" and bounds(x) == (0, 1)), x.dtype, True
+                )
                 for x in inputs
             }
             done |= {

@@ -15,7 +15,7 @@ from scipy import linalg, sparse
 from gibbsdsl.analysis.expansion import Bend
 from gibbsdsl.ir.nodes import Input
 
-_SMALLEST, _LARGEST = 12, 1024
+_SMALLEST, _LARGEST = 12, 4096
 _FILLED, _MOST_ENTRIES = 0.25, 2**25
 _WORST_CONDITION = 1e8
 

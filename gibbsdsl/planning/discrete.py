@@ -24,6 +24,8 @@ from gibbsdsl.updates.elimination import Elimination
 _CONSTANT_ENTRIES = 2**22
 _MOVING_ENTRIES = 2**14
 """Tables that are summed in every sweep may have this many entries, or a few for each term."""
+_MOVING_WIDE_VALUES = 2**18
+"""A term of many sites has a table far larger than itself, which only a constant one repays."""
 _MOST_SITES = 2**17
 _MOST_TANGLED = 2048
 _MOST_CLUSTERED = 2**22
@@ -69,6 +71,9 @@ def joint_moves(graph: Graph, structures: Mapping[Latent, Structure]) -> Joint:
         factors = Factors(block, block_terms(graph, block))
     except TooWide:
         return Joint([])
+    wide = (math.prod(p.radices) * p.node.size for p in factors.probes if p.scopes.shape[1] > 4)
+    if not factors.constant and sum(wide) > _MOVING_WIDE_VALUES:
+        return Joint([])
     pulls = [np.tanh(sizes) for sizes in factors.interactions] if factors.constant else []
     if factors.constant and _by_site(factors, pulls).max() < 0.8:
         return Joint([])
@@ -86,7 +91,11 @@ def joint_moves(graph: Graph, structures: Mapping[Latent, Structure]) -> Joint:
         reason = "a ferromagnet that is near its critical coupling, or past it"
         return Joint([Step(whole(graph, block.latents), update, reason)])
     soft = max(sizes.max() for sizes in factors.interactions) < 1e3
-    glassy = soft and branching > _FRUSTRATED and _weak_fields(factors)
+    # Priors are not tempered, so a network of them alone would gain nothing.
+    heated = any(
+        f.origin.kind != "variable" and f.terms.node.reads(block.leaves) for f in graph.factors
+    )
+    glassy = soft and heated and branching > _FRUSTRATED and _weak_fields(factors)
     return Joint([] if glassy else _tied_blocks(graph, factors), glassy=glassy)
 
 

@@ -27,7 +27,6 @@ _LEAST_MEDIAN = 3 * 0.455
 """Effects must vary three times as much as noise alone, whose median square is 0.455."""
 
 
-@np.errstate(all="ignore")
 def is_pinned(graph: Graph, field: Sequence[Latent], hypers: Sequence[Latent], rows: int) -> bool:
     """Whether each element is told apart from the others, and from its prior mean, by `rows`."""
     leaves, scales = Block(tuple(field), 0).leaves, [x.leaf for x in hypers]
@@ -75,7 +74,8 @@ def is_pinned(graph: Graph, field: Sequence[Latent], hypers: Sequence[Latent], r
     precision, pull = fitted([term for term in terms if term not in of_rows], x)
     if not seen.all():
         pull -= precision[:, ~seen] @ cg(precision[~seen][:, ~seen], pull[~seen], maxiter=100)[0]
-    ratios = information.diagonal() * (pull / precision.diagonal()) ** 2 / noise
+    with np.errstate(all="ignore"):
+        ratios = information.diagonal() * (pull / precision.diagonal()) ** 2 / noise
     return all(
         (np.median(own.reshape(leaf.shape), np.argmax(leaf.shape)) > _LEAST_MEDIAN).all()
         for leaf, own in zip(leaves, np.split(ratios, ends), strict=True)
@@ -86,6 +86,7 @@ def is_pinned(graph: Graph, field: Sequence[Latent], hypers: Sequence[Latent], r
 def _least_eigenvalue(matrix: sparse.csr_array) -> float:
     """Roughly, by a few steps of inverse iteration."""
     vector = np.random.default_rng(0).normal(size=matrix.shape[0])
-    for _ in range(4):
-        vector = cg(matrix, vector / np.linalg.norm(vector), maxiter=25)[0]
-    return float(vector @ matrix @ vector / (vector @ vector))
+    with np.errstate(all="ignore"):
+        for _ in range(4):
+            vector = cg(matrix, vector / np.linalg.norm(vector), maxiter=25)[0]
+        return float(vector @ matrix @ vector / (vector @ vector))

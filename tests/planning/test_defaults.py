@@ -112,3 +112,13 @@ def test_a_start_for_the_centres_alone_decides_the_labels():
     )
     draws = run(model, {"y": y}, init={"centre": [6.0, -6.0, 0.0]}, keep="centre", draws=200)
     assert np.abs(draws["centre"] - [6, -6, 0]).max() < 1
+
+
+def test_a_term_of_many_indicators_is_not_tabulated_in_every_sweep():
+    x = np.random.default_rng(0).normal(size=(4, 18))
+    model = build(
+        b=Normal().expand([18]),
+        on=dist.Bernoulli(0.5).expand([18]),
+        y=lambda b, on: Normal(x @ (b * on), 1.0),
+    )
+    assert "Gibbs by elimination" not in updates(model, {"y": np.ones(4)})
