@@ -11,6 +11,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial, reduce
 
 import numpy as np
 
@@ -35,7 +36,7 @@ from gibbsdsl.ir.nodes import (
     varying_axes,
     walk,
 )
-from gibbsdsl.ir.tables import along, flatten, grid
+from gibbsdsl.ir.tables import along, grid
 from gibbsdsl.tracing.graph import Graph
 
 _FEWEST_ROWS = 64
@@ -111,7 +112,9 @@ def _by_group(atom: Node) -> Node:
         known *= np.sqrt(np.abs(_by_row(weight, 1, atom)))
         weight = data(-1 if bounds(weight)[0] < 0 else 1, atom.dtype)
     triangles = _triangles(known.T, groups).T
-    short = _combination(triangles if count > 1 else triangles[..., 0], list(columns), widths, first)
+    short = _combination(
+        triangles if count > 1 else triangles[..., 0], list(columns), widths, first
+    )
     square = apply("integer_pow", short, parameter=2)
     return apply("mul", apply("mul", weight, worked_out_at(outer, first)), square)
 
@@ -255,13 +258,25 @@ def _groups(latents: Sequence[Node], shape: Shape) -> tuple[np.ndarray, tuple[np
             tables |= dict.fromkeys(
                 node.indices if isinstance(node, Read) else positions(node.shape)
             )
-    key = np.zeros((), np.int64)
+    # Tables along different axes multiply the groups, which may rule them out unseen.
+    keys: dict[tuple[int, ...], np.ndarray] = {}
     for table in (t.value for t in tables if isinstance(t, Data)):
-        pair = flatten([key, table], (2**31, int(table.max()) + 1))
-        distinct, key = np.unique(pair, return_inverse=True)
-        if 2 * len(distinct) > math.prod(shape):
-            raise _Inseparable
+        axes = varying_axes(table.shape)
+        keys[axes] = _joined(keys.get(axes, np.array(0)), table, math.prod(shape) // 2)
+    if 2 * math.prod(int(k.max()) + 1 for a, k in keys.items() if len(a) == 1) > math.prod(shape):
+        raise _Inseparable
+    key = reduce(partial(_joined, most=math.prod(shape) // 2), keys.values() or [np.array(0)])
     groups = np.broadcast_to(key, shape).ravel()
     first = np.zeros(groups.max() + 1, np.int64)
     first[groups] = np.arange(len(groups))
     return groups, np.unravel_index(first, shape)
+
+
+def _joined(first: np.ndarray, second: np.ndarray, most: int) -> np.ndarray:
+    """A number for each distinct pair, of which there may be `most`."""
+    pairs = first * (np.int64(second.max()) + 1) + second
+    ordered = np.sort(pairs, None)
+    distinct = ordered[np.diff(ordered, prepend=-1) > 0]
+    if len(distinct) > most:
+        raise _Inseparable
+    return np.asarray(distinct.searchsorted(pairs))
