@@ -16,6 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from gibbsdsl.ir.platforms import fence
 from gibbsdsl.random.choices import count_true, invert, relative_weights
 from gibbsdsl.random.source import Source, stride_chance
 from gibbsdsl.random.words import WHOLE, look_up, words
@@ -65,21 +66,21 @@ class Coupled(Source):
         weights, uniform = relative_weights(logits), self.uniform(logits[0].shape)
         if isinstance(weights, list):
             total = sum(weights)
-            return _maximal(*lax.optimization_barrier(([w / total for w in weights], uniform)))
-        own = weights * lax.optimization_barrier(1 / weights.sum(0))
+            return _maximal(*fence(([w / total for w in weights], uniform)))
+        own = weights * fence(1 / weights.sum(0))
         overlap = _overlap(own)
-        shared, uniform = lax.optimization_barrier((overlap.sum(0), uniform))
+        shared, uniform = fence((overlap.sum(0), uniform))
         meets = (uniform < shared) | (shared > 1 - _ROUNDING)
         within = jnp.where(meets, uniform / shared, (uniform - shared) / (1 - shared))
-        weights = lax.optimization_barrier(jnp.where(meets, overlap, own - overlap))
-        return invert(weights, lax.optimization_barrier(jnp.minimum(within, 1 - _ROUNDING)))
+        weights = fence(jnp.where(meets, overlap, own - overlap))
+        return invert(weights, fence(jnp.minimum(within, 1 - _ROUNDING)))
 
     def choose_by_class(self, chances: list[Array], classes: Array) -> Array:
         if len(chances) <= 2:
             return super().choose_by_class(chances, classes)
-        tables, classes = lax.optimization_barrier((self._thresholds(chances), classes))
+        tables, classes = fence((self._thresholds(chances), classes))
         rows = [look_up(table, classes) for table in tables]
-        rows, chance = lax.optimization_barrier((rows, words(self[0]._hash, classes.shape)))
+        rows, chance = fence((rows, words(self[0]._hash, classes.shape)))
         edges = [0, *rows, WHOLE]
         return _maximal([jnp.subtract(high, low) for low, high in pairwise(edges)], chance)
 
@@ -92,11 +93,11 @@ class Coupled(Source):
         """
         tries = self.near & _is_second()
         own = run(Source(jnp.where(tries, self[1].key_words(), self[0].key_words())))
-        own = lax.optimization_barrier(own)
+        own = fence(own)
         other = jax.tree.map(_others, own)
         swap = jnp.add(*lax.all_gather(log_ratio(other, own), PAIR))
-        uniform = lax.optimization_barrier(self[2].uniform(swap.shape))
-        takes = tries & lax.optimization_barrier((swap < jnp.inf) & (uniform < jnp.exp(swap)))
+        uniform = fence(self[2].uniform(swap.shape))
+        takes = tries & fence((swap < jnp.inf) & (uniform < jnp.exp(swap)))
         return jax.tree.map(lambda a, b: jnp.where(per_site(takes, a), a, b), other, own)
 
     def walk(
@@ -106,7 +107,7 @@ class Coupled(Source):
         first, second = lax.all_gather(start, PAIR)
         noise, gap = self[0].normal(start.shape), whiten(first - second)
         along, square = ((gap * other).sum(-1, keepdims=True) for other in (noise, gap))
-        meets = lax.optimization_barrier(self[1].accept(-along - square / 2))
+        meets = fence(self[1].accept(-along - square / 2))
         reflects = _is_second() & ~meets
         noise = jnp.where(reflects, noise - 2 * along / square * gap, noise)
         return jnp.where(reflects, second, first) + colour(noise)

@@ -15,6 +15,7 @@ from jax import Array, lax
 from gibbsdsl.engine.programs import Program
 from gibbsdsl.engine.recording import Moments, Record, Recorder
 from gibbsdsl.engine.rows import Rows, padded
+from gibbsdsl.ir.platforms import fence
 from gibbsdsl.random.source import Source
 from gibbsdsl.random.stock import STOCK_SIZE, Stock, stocked
 from gibbsdsl.sweep.kernel import Kernel, State
@@ -122,7 +123,7 @@ class Advance:
     def _record(self, state: State, moments: dict[str, Moments], count: Array) -> Any:
         summarized, found = batched(self.recorder.record, self.width)(state)
         # Taken with the chains' axis, and from finished values, moments change in place.
-        summarized = lax.optimization_barrier(summarized)
+        summarized = fence(summarized)
         return {n: own.with_draw(summarized[n], count) for n, own in moments.items()}, found
 
     def _run(self, seed: Array, group: Group, leg: Leg, buffers: Record) -> tuple[Group, Record]:

@@ -55,7 +55,8 @@ class Program:
         self, function: Callable[..., Any], device: Any, *examples: Any, reuses_last: bool = False
     ) -> None:
         self._donated = len(jax.tree.leaves(examples[-1])) if reuses_last else 0
-        self._jaxpr, self.results = jax.make_jaxpr(function, return_shape=True)(*examples)
+        with jax.default_device(device):
+            self._jaxpr, self.results = jax.make_jaxpr(function, return_shape=True)(*examples)
         self._structure, self._tree = structure(self._jaxpr), jax.tree.structure(self.results)
         self._compile(device)
 

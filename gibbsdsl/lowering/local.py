@@ -8,7 +8,7 @@ from functools import cached_property
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from gibbsdsl.analysis.algebra import LOG_DET, NoRule, Statistic, coefficients
 from gibbsdsl.analysis.couplings import Couplings, find_couplings
@@ -19,6 +19,7 @@ from gibbsdsl.families.spaces import Space
 from gibbsdsl.ir.build import add_all, apply, move_axes, read, substitute, total, total_into
 from gibbsdsl.ir.evaluate import Scope
 from gibbsdsl.ir.nodes import Data, Input, Node, Tensor, Where, data, placeholder, walk
+from gibbsdsl.ir.platforms import fence
 from gibbsdsl.ir.tables import grid
 from gibbsdsl.lowering.layout import Layout
 from gibbsdsl.lowering.neighbours import NeighbourSums
@@ -257,7 +258,7 @@ class LocalConditional:
         natural = graph.natural if whole is None else graph.natural_in(whole)
         scope = self._scope.bind(dict(zip(graph.common, given, strict=False)))
         # A rejection loop must not take its parameters' sums again in each attempt.
-        values = lax.optimization_barrier(list(map(scope.tensor, natural.values())))
+        values = fence(list(map(scope.tensor, natural.values())))
         return dict(zip(natural, values, strict=True))
 
     def scope(self, values: Values) -> Scope:

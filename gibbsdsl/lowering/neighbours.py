@@ -11,11 +11,12 @@ from itertools import pairwise
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from gibbsdsl.analysis.couplings import Couplings
 from gibbsdsl.ir.build import apply, call, convert, positions, read
 from gibbsdsl.ir.nodes import Function, Input, Node, data
+from gibbsdsl.ir.platforms import fence
 from gibbsdsl.ir.tables import flatten
 from gibbsdsl.lowering.restriction import this_colour
 from gibbsdsl.lowering.stages import Stage
@@ -77,9 +78,6 @@ def _sums(count: int, codes: Array, fields: Array, *tables: Array) -> list[Array
     for neighbours, weights in zip(tables[::2], tables[1::2], strict=True):
         found = look_up(codes.ravel(), neighbours)
         if count > 2:
-            found = (
-                lax.optimization_barrier(found)
-                == jnp.arange(count, dtype=found.dtype)[:, None, None]
-            )
+            found = fence(found) == jnp.arange(count, dtype=found.dtype)[:, None, None]
         sums.append((found * weights).sum(-2))
-    return [fields + jnp.concatenate(lax.optimization_barrier(sums), -1)]
+    return [fields + jnp.concatenate(fence(sums), -1)]

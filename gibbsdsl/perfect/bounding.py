@@ -9,11 +9,11 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from gibbsdsl.ir.platforms import fence
 from gibbsdsl.perfect.factors import FactorGraph
 from gibbsdsl.perfect.schedule import Batch, Links, by_site, links_of, schedule, written
 
@@ -56,7 +56,7 @@ class BoundingChain:
                 high + by_site(own.most, links, batch),
                 low + by_site(own.least, links, batch),
             )
-        high, low = jax.lax.optimization_barrier((high, jnp.where(high > -jnp.inf, low, -jnp.inf)))
+        high, low = fence((high, jnp.where(high > -jnp.inf, low, -jnp.inf)))
         at_risk, spare = jnp.zeros(high.shape, np.int32), jnp.zeros(high.shape, np.int32)
         for links, own in ranges:
             best = jnp.where(own.forbids, low[links.site], -jnp.inf).max(1, keepdims=True)

@@ -19,6 +19,7 @@ from jax import Array, lax
 from gibbsdsl.engine.programs import Program
 from gibbsdsl.errors import ModelError
 from gibbsdsl.finite.walks import Stepper, moved
+from gibbsdsl.ir.platforms import fence
 from gibbsdsl.perfect.bounding import BoundingChain
 from gibbsdsl.perfect.factors import FactorGraph
 from gibbsdsl.perfect.monotone import Sandwich, reversals
@@ -95,7 +96,7 @@ class Past:
                 def own(number: Array) -> Array:
                     return Source(words)[number][moment].uniform(shape)
 
-                return lax.optimization_barrier(jax.vmap(own, out_axes=-1)(numbers))
+                return fence(jax.vmap(own, out_axes=-1)(numbers))
 
             return coupling.run(noise, self.width, sweeps)
 

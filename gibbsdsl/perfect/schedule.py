@@ -9,6 +9,7 @@ import jax
 import numpy as np
 from jax import Array
 
+from gibbsdsl.ir.platforms import fence
 from gibbsdsl.perfect.factors import FactorGraph, Tables
 
 
@@ -63,7 +64,7 @@ def schedule(model: FactorGraph, fields: np.ndarray, groups: Sequence[Links]) ->
 
 
 def written(state: Array, batch: Batch, values: Array) -> Array:
-    return state.at[batch.sites].set(jax.lax.optimization_barrier(values.astype(state.dtype)))
+    return state.at[batch.sites].set(fence(values.astype(state.dtype)))
 
 
 def by_site(values: Array, links: Links, batch: Batch) -> Array:

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from gibbsdsl.ir.platforms import fence
 from gibbsdsl.perfect.factors import FactorGraph
 from gibbsdsl.perfect.schedule import grouped, links_of, schedule
 
@@ -64,11 +65,11 @@ class Spins:
         ]
         low = high = row.fields[:, None]
         # The look-ups cannot be vectorised, but apart from them the arithmetic can.
-        for bits, coupling in zip(lax.optimization_barrier(around), row.couplings, strict=True):
+        for bits, coupling in zip(fence(around), row.couplings, strict=True):
             ends = [jnp.where((bits & bit) > 0, coupling[:, None], 0) for bit in (1, 2)]
             low, high = low + jnp.minimum(*ends), high + jnp.maximum(*ends)
         lower, upper = (uniforms * (1 + jnp.exp(odds)) > 1 for odds in (low, high))
-        bits = lax.optimization_barrier(lower.astype(np.uint8) + 2 * upper.astype(np.uint8))
+        bits = fence(lower.astype(np.uint8) + 2 * upper.astype(np.uint8))
         return lax.dynamic_update_slice_in_dim(state, bits, row.first, 0)
 
     def outcome(self, state: Array) -> tuple[Array, Array]:

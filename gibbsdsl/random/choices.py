@@ -11,12 +11,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from gibbsdsl.ir.platforms import fence
+
 _MANY = 256
 
 
 def index_at(logits: Array | list[Array], uniform: Array) -> Array:
     if isinstance(logits, list) and len(logits) == 2:
-        log_odds = lax.optimization_barrier(_forbid_nan(logits[0]) - _forbid_nan(logits[1]))
+        log_odds = fence(_forbid_nan(logits[0]) - _forbid_nan(logits[1]))
         return (uniform * (1 + jnp.exp(log_odds)) < 1).astype(np.int32)
     return invert(relative_weights(logits), uniform)
 
@@ -33,9 +35,9 @@ def probabilities(logits: Array | list[Array]) -> Array:
 def relative_weights(logits: Array | list[Array]) -> Array | list[Array]:
     """exp(`logits`), scaled along the first axis so that the largest is one."""
     if isinstance(logits, list):
-        return _listed_weights(lax.optimization_barrier(logits))
+        return _listed_weights(fence(logits))
     logits = _forbid_nan(logits)
-    return lax.optimization_barrier(jnp.exp(logits - logits.max(0)))
+    return fence(jnp.exp(logits - logits.max(0)))
 
 
 def _listed_weights(logits: list[Array]) -> list[Array]:

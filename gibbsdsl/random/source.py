@@ -14,6 +14,7 @@ import numpy as np
 from jax import Array, lax
 from jax.scipy.special import ndtr
 
+from gibbsdsl.ir.platforms import fence
 from gibbsdsl.ir.special import polynomial
 from gibbsdsl.random.choices import index_at
 from gibbsdsl.random.philox import philox
@@ -53,7 +54,7 @@ class Source:
                 return replace(self, offset=self.offset * _BRANCHES + child + 1)
             child = jnp.uint32(child)
         words = jnp.stack(self._hash(child.astype(np.uint32)))
-        return replace(self, words=lax.optimization_barrier(words), offset=0)
+        return replace(self, words=fence(words), offset=0)
 
     def _hash(self, counter: Array) -> tuple[Array, Array]:
         return philox(self.words[0], counter, jnp.add(self.words[1], np.uint32(self.offset)))
@@ -79,7 +80,7 @@ class Source:
         """
         if math.prod(shape) < _MANY:
             return self.uniform(shape)
-        coarse, fine = lax.optimization_barrier((words(self[0]._hash, shape), self[1].uniform()))
+        coarse, fine = fence((words(self[0]._hash, shape), self[1].uniform()))
         below_one = 1 - float(jnp.finfo(fine.dtype).epsneg)
         return jnp.minimum((coarse.astype(np.int32) + fine) / float(WHOLE), below_one)
 
@@ -89,14 +90,14 @@ class Source:
         # The barriers stop XLA from repeating the draw in every expression that reads it. Whole
         # vectors of four pairs are quicker than a ragged end.
         pairs = 1 if count <= 2 else -(-count // 8) * 4
-        first, second = lax.optimization_barrier(self.uniform((2, pairs)))
-        radius = lax.optimization_barrier(jnp.sqrt(-2 * jnp.log(first)))
+        first, second = fence(self.uniform((2, pairs)))
+        radius = fence(jnp.sqrt(-2 * jnp.log(first)))
         # A quarter wave of the sine is a short polynomial; XLA's own sine is four times slower.
         angle = 4 * second - 2
         turns = jnp.stack(
             [jnp.where(jnp.abs(angle) > 1, 2 * jnp.sign(angle) - angle, angle), 1 - jnp.abs(angle)]
         )
-        normals = lax.optimization_barrier(radius * turns * polynomial(_SINE, turns * turns))
+        normals = fence(radius * turns * polynomial(_SINE, turns * turns))
         return normals.ravel()[:count].reshape(shape)
 
     def draw[T](self, run: Callable[[Source], T], log_ratio: Callable[[T, T], Array]) -> T:

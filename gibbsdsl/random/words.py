@@ -17,6 +17,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from gibbsdsl.ir.platforms import fence, on_cpu
+
 WHOLE = np.uint32(2**31)
 """Stands for a probability of one."""
 MULTIPLIERS = np.array(
@@ -30,21 +32,23 @@ _SITES = MULTIPLIERS.shape[1]
 Hash = Callable[[Array], tuple[Array, Array]]
 
 
-def _point(high: Array, low: Array, multipliers: np.ndarray) -> Array:
-    return (high * multipliers[0] + low * multipliers[1]) >> 1
-
-
 def words(hashed: Hash, shape: Sequence[int]) -> Array:
     """Integers below `WHOLE`."""
     count = math.prod(shape)
     high, low = hashed(lax.iota(np.uint32, -(-count // _SITES)))
-    with jax.enable_x64(True):
-        # As one array, or XLA would work each hash out twice.
-        both = lax.optimization_barrier(high.astype(np.uint64) << 32 | low.astype(np.uint64))
-        high, low = (both >> 32).astype(np.uint32), both.astype(np.uint32)
-    points = _point(high, low, MULTIPLIERS[..., None])
+    if on_cpu():
+        # A vector takes one site from each of many hashes.
+        with jax.enable_x64(True):
+            # As one array, or XLA would work each hash out twice.
+            both = fence(high.astype(np.uint64) << 32 | low.astype(np.uint64))
+            high, low = (both >> 32).astype(np.uint32), both.astype(np.uint32)
+        first, second = MULTIPLIERS[..., None]
+    else:
+        # A thread takes neighbouring sites from one hash.
+        high, low, (first, second) = high[:, None], low[:, None], MULTIPLIERS
+    points = (high * first + low * second) >> 1
     if count % _SITES or shape[0] != _SITES:
-        points = lax.optimization_barrier(points)  # Or finding each one's hash takes a division.
+        points = fence(points)  # Or finding each one's hash takes a division.
     return points.ravel()[:count].reshape(shape)
 
 
@@ -54,10 +58,11 @@ def look_up(table: Array, rows: Array) -> Array:
 
 def draw_by_class(thresholds: list[Array], classes: Array, hashed: Hash) -> Array:
     """For each element, how many of its class's `thresholds` a random word reaches."""
-    # Barriers keep the look-up, which cannot be vectorised, in one loop with long rows.
-    rows = classes.reshape((-1,) if classes.size % _SITES else (_SITES, -1))
-    thresholds, rows = lax.optimization_barrier((thresholds, rows))
+    # Fences keep the look-up, which cannot be vectorised, in one loop with long rows.
+    long_rows = (-1,) if classes.size % _SITES else (_SITES, -1)
+    rows = fence(classes.reshape(long_rows if on_cpu() else classes.shape))
+    thresholds = lax.optimization_barrier(thresholds)
     chance = words(hashed, rows.shape)
     passed = ((look_up(table, rows) <= chance).astype(np.int8) for table in thresholds)
-    drawn = lax.optimization_barrier(sum(passed, jnp.zeros(rows.shape, np.int8)))
+    drawn = fence(sum(passed, jnp.zeros(rows.shape, np.int8)))
     return drawn.reshape(classes.shape)

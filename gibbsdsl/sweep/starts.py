@@ -22,6 +22,7 @@ from gibbsdsl.families.spaces import (
 from gibbsdsl.ir.bounds import bounds
 from gibbsdsl.ir.evaluate import Scope
 from gibbsdsl.ir.nodes import Node, Tensor, data
+from gibbsdsl.ir.platforms import fence
 from gibbsdsl.ir.stacking import stack_alike
 from gibbsdsl.random.source import Source
 from gibbsdsl.tracing.graph import Graph, Latent
@@ -135,7 +136,7 @@ def _scatter(graph: Graph, source: Source, given: Mapping[str, Array], spread: S
             free = jnp.isnan(value).reshape(*latent.batch, -1).all(-1)
             holds[latent.name] = (free | latent.space.holds(value, *ends)).all()
             stored = jnp.where(per_site(free, stored), stored, latent.space.encode(value, *ends))
-        known[latent.leaf] = stored = lax.optimization_barrier(stored)
+        known[latent.leaf] = stored = fence(stored)
         scope = scope.bind({latent.leaf: stored})
     values = {latent.name: known[latent.leaf] for latent in graph.latents}
     return assess(graph, values, holds, roughly=True)

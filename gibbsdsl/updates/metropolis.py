@@ -14,6 +14,7 @@ from jax import Array, lax
 from gibbsdsl.analysis.block import Block
 from gibbsdsl.families.spaces import Jumping
 from gibbsdsl.ir.nodes import Shape
+from gibbsdsl.ir.platforms import fence
 from gibbsdsl.random.source import Source
 from gibbsdsl.updates import adaptation
 from gibbsdsl.updates.adaptation import Tuning
@@ -87,9 +88,9 @@ class RandomWalk(Update):
                 free = _walked(source[0], coordinates.of(values), tuning)
                 candidate = coordinates.moved(values, free)
             candidate, valid = jumped(conditional, source[1], candidate, tuning.scale)
-            candidate = lax.optimization_barrier(candidate)
+            candidate = fence(candidate)
             proposed = jnp.where(valid, coordinates.log_density(conditional, candidate), -jnp.inf)
-            accepted = lax.optimization_barrier(source[2].accept(proposed - log_density))
+            accepted = fence(source[2].accept(proposed - log_density))
             values = select(accepted, candidate, values)
 
             def observe() -> tuple[Array, Array, Array]:
