@@ -8,29 +8,29 @@ Every rule is an identity, and anything without a rule fails, so a near miss is 
 from __future__ import annotations
 
 import math
-from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple
+from collections.abc import Mapping
 
 import numpy as np
 
-from gibbsdsl.analysis.contraction import (
-    constant_and_varying,
-    product,
-    sum_of_partners,
-    sum_of_products,
+from gibbsdsl.analysis.pieces import (
+    INVERSE,
+    LINEAR,
+    LOG,
+    LOG_COMPLEMENT,
+    LOG_DET,
+    ONE,
+    SQUARE,
+    Piece,
+    Statistic,
 )
 from gibbsdsl.families.spaces import Between, HalfLine, PositiveDefinite, Simplex, Space
-from gibbsdsl.ir.bounds import bounds, is_finite
+from gibbsdsl.ir.bounds import bounds
 from gibbsdsl.ir.build import (
     apply,
     as_index,
     call,
     mapped,
-    move_axes,
     positions,
-    read,
     shift_axes,
 )
 from gibbsdsl.ir.nodes import (
@@ -39,7 +39,6 @@ from gibbsdsl.ir.nodes import (
     Map,
     Node,
     Read,
-    Shape,
     Sum,
     Where,
     data,
@@ -48,20 +47,20 @@ from gibbsdsl.ir.nodes import (
 )
 from gibbsdsl.ir.tables import flatten, grid
 
+__all__ = [
+    "INVERSE",
+    "LINEAR",
+    "LOG",
+    "LOG_COMPLEMENT",
+    "LOG_DET",
+    "ONE",
+    "SQUARE",
+    "NoRule",
+    "Statistic",
+    "coefficients",
+]
+
 _MOST_PIECES = 256
-
-
-class Statistic(NamedTuple):
-    power: float = 0
-    log: Literal["", "log x", "log(1 - x)", "log det x"] = ""
-
-    def __str__(self) -> str:
-        return self.log or ("x" if self.power == 1 else f"x^{self.power:g}")
-
-
-ONE, LINEAR, SQUARE = Statistic(), Statistic(1), Statistic(2)
-LOG, LOG_COMPLEMENT = Statistic(log="log x"), Statistic(log="log(1 - x)")
-INVERSE, LOG_DET = Statistic(-1), Statistic(log="log det x")
 
 
 class NoRule(Exception):
@@ -71,41 +70,7 @@ class NoRule(Exception):
         self.node = node
 
 
-@dataclass(frozen=True)
-class _Piece:
-    """The product of `factors` and a statistic, summed over the axes `extra`.
-
-    Those axes lie in front of a node's own. For a vector X, `components` says which it reads.
-    """
-
-    statistic: Statistic
-    factors: tuple[Node, ...]
-    components: tuple[Node, ...] = ()
-    extra: Shape = ()
-
-    @property
-    def coefficient(self) -> Node:
-        return product(self.factors)
-
-    def plus(self, other: _Piece) -> _Piece:
-        """The sum with a like piece. Latent factors of both stay factors, for a sum to see."""
-        both = Counter(f for f in self.factors if f.inputs) & Counter(other.factors)
-        one = data(1, self.factors[0].dtype)
-        rests = (product([one, *(Counter(p.factors) - both).elements()]) for p in (other, self))
-        return replace(self, factors=(*both.elements(), apply("add", *rests)))
-
-    def moved(self, rank: int, new_rank: int) -> _Piece:
-        """With the extra axes in front of `new_rank` others, rather than `rank`."""
-        moves = {-rank - 1 - i: -new_rank - 1 - i for i in range(len(self.extra))}
-        if rank == new_rank or not moves:
-            return self
-        factors, components = (
-            tuple(move_axes(n, moves) for n in part) for part in (self.factors, self.components)
-        )
-        return replace(self, factors=factors, components=components)
-
-
-Pieces = list[_Piece]
+Pieces = list[Piece]
 
 
 def _number(node: Node) -> float | None:
@@ -120,13 +85,12 @@ def coefficients(
     For a vector, it has leading axes for the components, in front of the density's own.
     """
     algebra, found = _Algebra(leaves, density.dtype), dict[Statistic, Node]()
+    shape = density.shape
     for piece in algebra.expand(density):
         if constant or piece.statistic != ONE:
             if len(piece.components) > 2:
                 raise NoRule(density)
-            part = algebra.summed(
-                piece, density.shape, positions(density.shape), density.shape
-            ).coefficient
+            part = piece.summed(shape, positions(shape), shape, algebra.size).coefficient
             found[piece.statistic] = (
                 apply("add", found[piece.statistic], part) if piece.statistic in found else part
             )
@@ -145,9 +109,9 @@ class _Algebra:
             places = (
                 (as_index(start + flatten(grid(leaf.shape), leaf.shape)),) if self.size > 1 else ()
             )
-            pieces = [_Piece(LOG if self.positive else LINEAR, (data(1, dtype),), places)]
+            pieces = [Piece(LOG if self.positive else LINEAR, (data(1, dtype),), places)]
             if isinstance(space, Between):
-                pieces.append(_Piece(LOG_COMPLEMENT, (data(-1, dtype),)))
+                pieces.append(Piece(LOG_COMPLEMENT, (data(-1, dtype),)))
             self._found[leaf], start = pieces, start + leaf.size
 
     def _moves(self, node: Node) -> bool:
@@ -161,13 +125,13 @@ class _Algebra:
                 self._found[node] = self._merged(node, self._rule(node))
             except NoRule as failure:
                 self._found[node] = failure
-        found = self._found.get(root, [_Piece(ONE, (root,))])
+        found = self._found.get(root, [Piece(ONE, (root,))])
         if isinstance(found, NoRule):
             raise found
         return found
 
     def _merged(self, node: Node, pieces: Pieces) -> Pieces:
-        alike: dict[object, _Piece] = {}
+        alike: dict[object, Piece] = {}
         for piece in pieces:
             key = (piece.statistic, piece.components, piece.extra)
             alike[key] = piece.plus(alike[key]) if key in alike else piece
@@ -185,40 +149,13 @@ class _Algebra:
         if any(map(self._moves, node.operands[1:])):
             raise NoRule(node)
         if isinstance(node, Read):
-            return [_read(piece, node) for piece in self.expand(node.source)]
+            return [piece.read_by(node) for piece in self.expand(node.source)]
         assert isinstance(node, Sum)
         inner = _sum_within(node)
-        return [self._sum(piece, node, inner) for piece in self.expand((inner or node).summand)]
-
-    def _sum(self, piece: _Piece, node: Sum, inner: Sum | None = None) -> _Piece:
-        """`node`, or both it and the sum `inner` within it, applied to a piece of the summand."""
-        summand, targets = (inner or node).summand, node.segments or positions(node.shape)
-        shape = np.broadcast_shapes(summand.shape, *(index.shape for index in node.segments))
-        spread = piece.moved(summand.ndim, len(shape))
-        if found := self._over_partners(spread, shape, targets, node.shape):
-            return found
-        if inner:
-            return self._sum(self._sum(piece, inner), node)
-        return self.summed(spread, shape, targets, node.shape)
-
-    def _over_partners(
-        self, piece: _Piece, shape: Shape, targets: Sequence[Node], result: Shape
-    ) -> _Piece | None:
-        if any(a >= -len(shape) for a in varying_axes(*(c.shape for c in piece.components))):
-            return None
-        outside, inside = constant_and_varying(piece.factors, targets, result)
-        sums = sum_of_partners(inside, piece.extra, shape, targets, result)
-        moved = replace(piece, factors=()).moved(len(shape), len(result))
-        return replace(moved, factors=(*outside, sums)) if sums else None
-
-    def summed(self, piece: _Piece, shape: Shape, targets: Sequence[Node], result: Shape) -> _Piece:
-        """`piece`, over `shape`, added into `targets`, with one extra axis for each component."""
-        outside, inside = constant_and_varying(piece.factors, targets, result)
-        inside, targets = inside or [data(1, self.dtype)], [*piece.components, *targets]
-        extra = (self.size,) * len(piece.components)
-        dense = sum_of_products(inside, piece.extra, shape, targets, extra + result)
-        components = tuple(positions(extra + result)[: len(extra)])
-        return _Piece(piece.statistic, (*outside, dense), components, extra)
+        return [
+            piece.summed_by(node, self.size, inner)
+            for piece in self.expand((inner or node).summand)
+        ]
 
     def _operand(self, node: Map, position: int) -> Pieces:
         operand = node.operands[position]
@@ -230,14 +167,14 @@ class _Algebra:
             test = node.operands[0]
             if self._moves(test):
                 raise NoRule(node)
-            chosen = [_selected(piece, test) for piece in self._operand(node, 1)]
-            return chosen + [_selected(p, apply("not", test)) for p in self._operand(node, 2)]
-        if name in ("add", "sub"):
-            return self._operand(node, 0) + self._scaled(
-                self._operand(node, 1), 1 if name == "add" else -1
-            )
+            chosen = [piece.selected(test) for piece in self._operand(node, 1)]
+            return chosen + [p.selected(apply("not", test)) for p in self._operand(node, 2)]
+        if name == "add":
+            return self._operand(node, 0) + self._operand(node, 1)
+        if name == "sub":
+            return self._operand(node, 0) + [p.scaled(-1) for p in self._operand(node, 1)]
         if name == "neg":
-            return self._scaled(self._operand(node, 0), -1)
+            return [piece.scaled(-1) for piece in self._operand(node, 0)]
         if name == "mul":
             return self._times(node, self._operand(node, 0), self._operand(node, 1))
         if name == "div":
@@ -257,9 +194,6 @@ class _Algebra:
             raise NoRule(node)
         return self._function(node, {p.statistic: p.coefficient for p in self._operand(node, 0)})
 
-    def _scaled(self, pieces: Pieces, factor: float) -> Pieces:
-        return [replace(p, factors=(*p.factors, data(factor, self.dtype))) for p in pieces]
-
     def _times(self, node: Map, left: Pieces, right: Pieces) -> Pieces:
         if len(left) * len(right) > 4 * _MOST_PIECES:
             raise NoRule(node)
@@ -276,7 +210,7 @@ class _Algebra:
                 b = b.moved(node.ndim, node.ndim + len(a.extra))
                 statistic = Statistic(a.statistic.power + b.statistic.power, logs)
                 pieces.append(
-                    _Piece(
+                    Piece(
                         statistic,
                         a.factors + b.factors,
                         b.components + a.components,
@@ -297,10 +231,8 @@ class _Algebra:
             raise NoRule(node)
         if self.positive and self.size == 1:
             known = call(node.function, [coefficient])[node.result]
-            log = _Piece(LOG, (data(core[0] * power, self.dtype),))
-            return (
-                [_Piece(Statistic(-power), (known,))] if inverts else [_Piece(ONE, (known,)), log]
-            )
+            log = Piece(LOG, (data(core[0] * power, self.dtype),))
+            return [Piece(Statistic(-power), (known,))] if inverts else [Piece(ONE, (known,)), log]
         whole = piece.components == (
             as_index(flatten(grid(core), core)),
         ) and self.size == math.prod(core)
@@ -309,9 +241,9 @@ class _Algebra:
         ):
             raise NoRule(node)
         if inverts:
-            return [_Piece(Statistic(-power), (apply("div", 1, coefficient),), piece.components)]
+            return [Piece(Statistic(-power), (apply("div", 1, coefficient),), piece.components)]
         log_scale = apply("mul", apply("log", shift_axes(coefficient, -2)), core[0])
-        return [_Piece(ONE, (log_scale,)), _Piece(LOG_DET, (data(power, self.dtype),))]
+        return [Piece(ONE, (log_scale,)), Piece(LOG_DET, (data(power, self.dtype),))]
 
     def _branches(self, node: Node, depth: int) -> Node | None:
         """f(where(c, a, b)) as where(c, f(a), f(b)), so that each branch is looked at alone."""
@@ -334,16 +266,16 @@ class _Algebra:
         name, one = node.operation, data(1, self.dtype)
         slope = _number(terms[LOG]) if LOG in terms else None
         if name == "exp" and slope is not None and terms.keys() <= {ONE, LOG}:
-            return [_Piece(Statistic(slope), (apply("exp", terms[ONE]) if ONE in terms else one,))]
+            return [Piece(Statistic(slope), (apply("exp", terms[ONE]) if ONE in terms else one,))]
         is_logit = (
             terms.keys() == {LOG, LOG_COMPLEMENT}
             and slope in (1, -1)
             and _number(apply("neg", terms[LOG_COMPLEMENT])) == slope
         )
         if is_logit and name == "softplus":
-            return self._scaled([_Piece(LOG_COMPLEMENT if slope == 1 else LOG, (one,))], -1)
+            return [Piece(LOG_COMPLEMENT if slope == 1 else LOG, (one,)).scaled(-1)]
         if is_logit and name == "logistic" and slope == 1:
-            return [_Piece(LINEAR, (one,))]
+            return [Piece(LINEAR, (one,))]
         (statistic, coefficient), *others = terms.items()
         if others or statistic.log:
             raise NoRule(node)
@@ -358,8 +290,8 @@ class _Algebra:
             raise NoRule(node)
         applied = apply(name, coefficient, *node.operands[1:], parameter=node.parameter)
         if name == "log":
-            return [_Piece(ONE, (applied,)), _Piece(LOG, (data(statistic.power, self.dtype),))]
-        return [_Piece(Statistic(statistic.power * powers[name]), (applied,))]
+            return [Piece(ONE, (applied,)), Piece(LOG, (data(statistic.power, self.dtype),))]
+        return [Piece(Statistic(statistic.power * powers[name]), (applied,))]
 
 
 def _sum_within(node: Node) -> Sum | None:
@@ -369,27 +301,3 @@ def _sum_within(node: Node) -> Sum | None:
         return None
     used = varying_axes(*(index.shape for index in node.operands[1:]))
     return inner if set(inner.axes).isdisjoint(used) else None
-
-
-def _read(piece: _Piece, node: Read) -> _Piece:
-    indices = [*positions(piece.extra + node.shape)[: len(piece.extra)], *node.indices]
-    factors = tuple(read(factor, indices) for factor in piece.factors)
-    return replace(
-        piece,
-        factors=factors,
-        components=tuple(as_index(read(c, indices)) for c in piece.components),
-    )
-
-
-def _selected(piece: _Piece, test: Node) -> _Piece:
-    """`piece` where `test` holds, and zero elsewhere, even if a factor is infinite there."""
-    unsafe = [factor for factor in piece.factors if not is_finite(factor)]
-    masked = unsafe or [max(piece.factors, key=lambda factor: factor.size)]
-    rest = list(piece.factors)
-    for factor in masked:
-        rest.remove(factor)
-    if all(factor.size == 1 for factor in masked) and not unsafe:
-        return replace(
-            piece, factors=(*piece.factors, apply("convert", test, parameter=masked[0].dtype))
-        )
-    return replace(piece, factors=(*rest, *(apply("where", test, f, 0) for f in masked)))

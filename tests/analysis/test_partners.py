@@ -9,7 +9,7 @@ import gibbsdsl as gd
 from gibbsdsl.ir.nodes import Read, walk
 from gibbsdsl.lowering.local import local_graphs
 from tests.analysis.test_algebra import assert_ratios
-from tests.harness import build
+from tests.harness import assert_moments, build, run
 
 RNG = np.random.default_rng(0)
 ROWS, USERS, ITEMS = 1500, 23, 31
@@ -33,8 +33,8 @@ def dot(x, v, user=HEAVY):
 CASES = {
     "weights and offsets": (3, lambda x, v, s: normal(dot(x, v) + s[ITEM], W * s[HEAVY])),
     "plain": (3, lambda x, v, s: normal(dot(x, v, EVEN))),
-    "matrix products": (18, lambda x, v, s: normal(dot(x, v), W)),
-    "matrix products, unchunked": (18, lambda x, v, s: normal(dot(x, v, EVEN), s[0])),
+    "matrix products": (29, lambda x, v, s: normal(dot(x, v), W)),
+    "matrix products, unchunked": (29, lambda x, v, s: normal(dot(x, v, EVEN), s[0])),
     "masked": (2, lambda x, v, s: jax.numpy.where(W > 0.7, normal(dot(x, v * s[:, None])), 0)),
     "unlike sides": (3, lambda x, v, s: (Y - dot(x, v)) * (dot(x, v + 1) - W)),
     "scaled components": (3, lambda x, v, s: normal((x[HEAVY] * (v[ITEM] * s[:3] + 1)).sum(-1))),
@@ -67,3 +67,20 @@ def test_a_block_of_vectors_and_their_offsets():
         v=vectors(ITEMS, 3),
     )
     assert assert_ratios(model, [gd.Gibbs("x", "b")])["x"].sites == USERS
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+def test_draws_match_the_closed_form_given_the_partners(dtype):
+    v = np.random.default_rng(1).normal(size=(ITEMS, 3))
+    model = build(
+        lambda x, v: normal(dot(x, v), W),
+        x=vectors(USERS, 3),
+        # Too narrow to move, yet latent, so that no sum over it is taken in advance.
+        v=dist.MultivariateNormal(v, 1e-10 * np.eye(3)),
+    )
+    designs = [(v[ITEM] / W[:, None]) * (user == HEAVY)[:, None] for user in range(USERS)]
+    covariances = np.linalg.inv([np.eye(3) + d.T @ d for d in designs])
+    means = [c @ d.T @ (Y / W) for c, d in zip(covariances, designs, strict=True)]
+    draws = run(model, dtype=dtype, draws=1000, warmup=20, keep="x", init={"v": v})["x"]
+    assert_moments(draws, means, np.diagonal(covariances, 0, 1, 2))
