@@ -13,7 +13,7 @@ import psutil
 import gibbsdsl as gd
 from benchmarks.survey.cases import CASES
 
-_SWEEPS, _ENOUGH_SECONDS = 100, 0.3
+_ENOUGH_SECONDS, _SLOW_SECONDS = 0.2, 3
 # Each process is forked from one that has imported the library, and has run nothing.
 _processes = multiprocessing.get_context("forkserver")
 _processes.set_forkserver_preload([__name__])
@@ -65,14 +65,12 @@ def _figures(case, size):
         return
     later = seconds(**least)
     yield {"later": later, "compile": max(first - later, 0)}
-    if not case.sweeps:
-        return
-
-    def beyond_setting_up(sweeps):
-        return max(seconds(warmup=sweeps // 2, draws=10, thin=sweeps // 20) - later, 1e-3)
-
-    sweeps, taken = _SWEEPS, beyond_setting_up(_SWEEPS)
-    if taken < (enough := max(_ENOUGH_SECONDS, min(later, 2))):
-        sweeps *= min(round(2 * enough / taken), 100)
-        taken = beyond_setting_up(sweeps)
-    yield {"sweep": taken / sweeps}
+    # A sweep is timed by a longer call, whose excess must stand out from the noise of setting up.
+    sweeps, noise = 20, 0.005 + later / 10
+    for _ in range(case.sweeps * (3 if later < _SLOW_SECONDS else 1)):
+        excess = seconds(warmup=sweeps // 2, draws=10, thin=sweeps // 20) - later
+        if excess > noise:
+            yield {"sweep": excess / sweeps}
+        if excess > (enough := _ENOUGH_SECONDS + noise):
+            return
+        sweeps *= round(2 * enough / max(excess, noise))
