@@ -20,6 +20,8 @@ from gibbsdsl.tracing.graph import Graph, Latent
 
 _FEWEST = 32
 _LARGEST_TABLE = 1024
+_MOST_APART = 16
+"""The update of a site that is in no pool evaluates every look-up."""
 Places = Mapping[Latent, tuple[Latent, int]]
 """The pool that a latent is in, and its slot there."""
 
@@ -27,6 +29,8 @@ Places = Mapping[Latent, tuple[Latent, int]]
 def with_lookups(graph: Graph, places: Places) -> Graph:
     """`graph` with its factors of one term and a few finite sites rewritten, if they are many."""
     sites = {x.leaf: x for x in graph.latents if isinstance(x.space, Finite) and not x.leaf.shape}
+    if sum(x not in places for x in sites.values()) > _MOST_APART:
+        sites = {leaf: x for leaf, x in sites.items() if x in places}
     counts: dict[Node, int] = {leaf: len(x.space.values) for leaf, x in sites.items()}  # type: ignore[attr-defined]
     order = {leaf: position for position, leaf in enumerate(counts)}
     scopes = {

@@ -98,14 +98,14 @@ def _pool(members: Sequence[Latent], slots: Sequence[Any], batch: Shape, rank: i
         dtype = np.result_type(*{end.node.dtype for end in ends})
         return Tensor(data(compress(gathered(ends, dtype))), batch)
 
-    first, parts = members[0], tuple(x.name for x in members)
-    name = f"{parts[0].partition(' to ')[0]} to {parts[-1].rpartition(' to ')[2]}"
+    first, last = members[0], members[-1]
+    name = f"{(first.parts or [first.name])[0]} to {(last.parts or [last.name])[-1]}"
     leaf = replace(first.leaf, name=name, shape=batch + first.space.stored_event)
     ends = tuple(map(bound, zip(*(x.ends for x in members), strict=True)))
     low, high = map(bound, zip(*(x.limits for x in members), strict=True))
     centres = data(gathered([x.centre for x in members], jnp.result_type(float)), given=True)
     pool = Latent(name, first.space, leaf, batch, rank, ends, (low, high), Tensor(centres, batch))
-    pool.parts = parts
+    pool.parts = tuple(x.name for x in members)
     return {member: (pool, slot) for member, slot in zip(members, slots, strict=True)}
 
 

@@ -52,11 +52,12 @@ def _same(first: Any, second: Any) -> bool:
 
 def _likeness(value: Any, depth: int = _DEPTH) -> Hashable:
     """Equal for values that are sure to behave alike. At worst it is an address."""
-    kind, parts = type(value), _parts(value) if depth else None
+    kind: Any = type(value)
     if kind in (int, float, bool, str, range):
         return kind, repr(value)
     if kind is np.ndarray and value.size <= _MOST_ITEMS:
         return value.dtype, value.shape, value.tobytes()
+    parts = _parts(value) if depth else None
     if parts is None or len(parts) > _MOST_ITEMS:
         return id(value)
     code = (id(value.__code__), id(value.__globals__)) if kind is FunctionType else ()

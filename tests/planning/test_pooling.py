@@ -27,7 +27,7 @@ def ragged():
 
 
 def network():
-    model = inputs.network(5)[0]
+    model = inputs.network(7)[0]
     model.declare(rare=gd.Finite([-3, 0, 4, 7, 9]), z=gd.Real())
     model.logdensity(lambda rare, x7: jnp.where(rare > 2 * x7, 0.1 * rare, -jnp.inf), name="hard")
     model.logdensity(lambda z, x3: -((z - x3) ** 2), name="mixed")
@@ -47,10 +47,8 @@ def test_every_factor_and_value_is_kept(make, count):
             for x in other.latents
         }
         stored = jax.tree.map(jnp.asarray, stored)
-        own = {
-            x.name: stored[other.by_name[x.name].name][other.slots.get(x.name, ...)].reshape(x.leaf.shape)
-            for x in graph.latents
-        }  # fmt: skip
+        parts = {n: stored[x.name][other.slots.get(n, ...)] for n, x in other.by_name.items()}
+        own = {x.name: parts[x.name].reshape(x.leaf.shape) for x in graph.latents}
         found = [
             [scope.tensor(t) for t in [*(f.terms for f in g.factors), *g.values.values()]]
             for g, scope in [(graph, graph.scope(own)), (other, other.scope(stored))]
@@ -85,7 +83,8 @@ def test_variables_that_need_other_updates_are_not_joined():
 
 
 def test_a_network_with_rare_kinds_of_node_is_still_eliminated():
-    model = inputs.network(4)[0]
+    model = network()
+    del model["z"], model["mixed"]
     assert [step.update for step in gd.plan(model).steps] == ["Gibbs by elimination"]
 
 
@@ -123,3 +122,15 @@ def test_a_network_has_the_marginals_of_its_forward_draws(updates):
     for name, values in run(model, updates=updates, thin=5).items():
         own = truth[name]
         assert_mean(values, own.mean(), truth_error=own.std() / own.size**0.5)
+
+
+@pytest.mark.slow
+def test_a_chain_of_look_ups_is_sampled_perfectly():
+    model, coupling = gd.Model(), np.linspace(0.1, 0.5, 39)
+    model.declare(**{f"s{i}": gd.Finite([-1, 1]) for i in range(40)})
+    for i, strength in enumerate(coupling):
+        bond = lambda a, b, j=strength: j * a * b  # noqa: E731
+        model.logdensity(bond, name=f"bond{i}", inputs=[f"s{i}", f"s{i + 1}"])
+    draws = gd.perfect_sample(model, draws=2000, seed=1).posterior
+    spins = np.dstack([draws[f"s{i}"] for i in range(40)])
+    assert_mean(spins[..., 1:] * spins[..., :-1], np.tanh(coupling))

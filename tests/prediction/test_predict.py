@@ -232,6 +232,7 @@ def test_log_likelihood_of_events_and_masks(draws):
     np.testing.assert_allclose(rows, each[:, :, [0, 2]].sum(-1))
 
 
+@pytest.mark.slow
 def test_observations_from_a_loop_each_have_their_log_likelihood():
     laws = {f"y{i}": lambda mu: dist.Normal(mu, 1.0) for i in range(4)}
     model, data = build(mu=dist.Normal(0.0, 1.0), **laws), {f"y{i}": i / 2 for i in range(4)}

@@ -33,7 +33,7 @@ def means(functions):
         enclosing,
         tabled,
         lambda mean: lambda own=mean: dist.Normal(own, 1.0),
-        lambda mean: lambda *, own=(np.array([mean]),): dist.Normal(own[0][0], 1.0),
+        lambda mean: lambda *, own=((mean,),): dist.Normal(own[0][0], 1.0),
         lambda mean: partial(dist.Normal, mean),
         lambda mean: partial(dist.Normal, loc=jnp.asarray(mean)),
         lambda mean: partial(lambda law: law, dist.Normal(mean).expand([1])),
