@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from gibbsdsl.analysis.structure import Structure, whole
 from gibbsdsl.families.spaces import Finite
 from gibbsdsl.planning.collapsing import indicator_steps, with_collapsed_moves
+from gibbsdsl.planning.conjugacy import LARGEST_DENSE
 from gibbsdsl.planning.discrete import joint_moves
 from gibbsdsl.planning.fields import field_steps, without_carried_slices
 from gibbsdsl.planning.gradients import with_nuts
@@ -42,11 +43,14 @@ def default_steps(graph: Graph, latents: Sequence[Latent], own: Sequence[Step]) 
 
 def _first_steps(graph: Graph, latents: Sequence[Latent]) -> tuple[list[Step], bool]:
     """Joint draws, with plain updates for what they leave; and whether modes may remain."""
-    pairs, fields = list(indicator_steps(graph, latents)), list(field_steps(graph, latents))
+    pairs = list(indicator_steps(graph, latents))
+    flags, coefficients = ({step.moved[i] for step in pairs} for i in (0, 1))
+    # The indicators of many coefficients set the pace, and a field would only add its cost.
+    many = {x for x in coefficients if x.size > LARGEST_DENSE}
+    fields = list(field_steps(graph, [x for x in latents if x not in many]))
     done = {x for step in fields for x in step.moved}
     structures = {x: elements(graph, x) for x in latents if x not in done}
     finite, glassy = _finite_steps(graph, structures)
-    flags, coefficients = ({step.moved[i] for step in pairs} for i in (0, 1))
     plain = (plain_step(graph, s) for x, s in structures.items() if x not in flags)
     # A pair's draw already goes through the coefficients one by one.
     needed = [step for step in plain if step.colours == 1 or step.moved[0] not in coefficients]

@@ -1,6 +1,7 @@
 """Elliptical slice sampling under a Student t fitted in warm-up (Nishihara, Murray and Adams 2014).
 
 Where the fit is good, about two evaluations give a nearly independent draw of a few coordinates.
+Where it is close, one does.
 """
 
 from __future__ import annotations
@@ -24,6 +25,8 @@ from gibbsdsl.updates.coordinates import Coordinates
 
 MOST_COORDINATES = 8
 _RECENT, _YOUNG = 20, 100
+_ANGLE = 0.58 * math.pi
+"""Just past a quarter turn, so that the moves that are taken make up for those that are not."""
 _MOST_SHRINKS = 100
 MOST_REPEATS = 24
 _REPEATED_ROWS = 4096
@@ -38,6 +41,8 @@ class Fit(NamedTuple):
     inverse: Array
     recent: Array
     """The mean square of each coordinate's distance from the mean, over the last few visits."""
+    hits: Array
+    """The share of moves whose first trial is taken."""
     jumps: Array
     """The mean square of each coordinate's change in one move."""
     repeats: Array
@@ -53,11 +58,11 @@ class Fit(NamedTuple):
 
 def initial_fit(size: int) -> Fit:
     eye = jnp.eye(size)
-    moves = jnp.ones(size), jnp.ones(size), jnp.int32(1), jnp.asarray(False)
+    moves = jnp.ones(size), jnp.zeros(()), jnp.ones(size), jnp.int32(1), jnp.asarray(False)
     return Fit(jnp.zeros(()), jnp.zeros(size), eye, eye, eye, *moves)
 
 
-def _refitted(fit: Fit, free: Array, jumps: Array, most: int) -> Fit:
+def _refitted(fit: Fit, free: Array, hits: Array, jumps: Array, most: int) -> Fit:
     gain = fit.gain
     offset = jnp.where(fit.visits > 0, free - fit.mean, 0)
     covariance = (1 - gain) * (fit.covariance + gain * offset[:, None] * offset)
@@ -75,7 +80,8 @@ def _refitted(fit: Fit, free: Array, jumps: Array, most: int) -> Fit:
     # The noise of the fit makes even a normal target slower with each coordinate.
     suffices = (visits > _YOUNG + 4 * len(free)) & (time < 2.5 + len(free) / 4)
     mean = free - (1 - gain) * offset
-    return Fit(visits, mean, covariance, *roots, recent, jumps, repeats, suffices)
+    hits = fit.hits + gain * (hits - fit.hits)
+    return Fit(visits, mean, covariance, *roots, recent, hits, jumps, repeats, suffices)
 
 
 class _Point(NamedTuple):
@@ -109,14 +115,16 @@ def elliptical[T](
     If the `current` log-density is not finite, `free` and `extra` come back unchanged.
     """
 
-    def move(turn: Array, carry: tuple[_Point, Array]) -> tuple[_Point, Array]:
-        point = _move(source[turn], fit, evaluate, carry[0], (turn == 0) & (current is None))
-        return point, carry[1] + (point.free - carry[0].free) ** 2 / fit.repeats
+    def move(turn: Array, carry: tuple[_Point, Array, Array]) -> tuple[_Point, Array, Array]:
+        before, hits, jumps = carry
+        point, hit = _move(source[turn], fit, evaluate, before, (turn == 0) & (current is None))
+        return point, hits + hit * share, jumps + (point.free - before.free) ** 2 * share
 
     start = _Point(free, jnp.zeros(()) if current is None else current, extra)
-    end, jumps = lax.fori_loop(jnp.int32(0), fit.repeats, move, (start, jnp.zeros_like(free)))
+    share, sums = 1 / fit.repeats.astype(float), (jnp.zeros(()), jnp.zeros_like(free))
+    end, hits, jumps = lax.fori_loop(jnp.int32(0), fit.repeats, move, (start, *sums))
     most = min(max(_REPEATED_ROWS // max(rows, 1), 1), most)
-    fit = lax.cond(clock.adapting, lambda: _refitted(fit, end.free, jumps, most), lambda: fit)
+    fit = lax.cond(clock.adapting, lambda: _refitted(fit, end.free, hits, jumps, most), lambda: fit)
     return end.free, end.extra, fit
 
 
@@ -126,8 +134,11 @@ def _move(
     evaluate: Callable[[Array], tuple[Array, Any]],
     start: _Point,
     unknown: Array,
-) -> _Point:
-    """If the density at the start is `unknown`, a turn 0 finds it, with no second copy of code."""
+) -> tuple[_Point, Array]:
+    """The new point, and whether it was the first trial.
+
+    If the density at the start is `unknown`, a turn 0 finds it, with no second copy of code.
+    """
     size = len(start.free)
     # With many coordinates, heavy tails would spread the distance from the mean too widely.
     freedom = max(4, 3 * size - 8)
@@ -135,8 +146,10 @@ def _move(
     normal = source[0].normal((2 * size + freedom,))
     # The t is a normal with a random scale, which is drawn first.
     other = normal[:size] * jnp.sqrt((freedom + (white**2).sum()) / (normal[size:] ** 2).sum())
-    height, place = source[1].uniform((2,))
-    first = 2 * math.pi * place
+    height, place, kind = source[1].uniform((3,))
+    # One trial at a fixed angle is a Metropolis step, which is the better use of a close fit.
+    single = (fit.hits > 0.75 - size / 100) & (fit.visits > _YOUNG) & (kind < 0.8)
+    first = jnp.where(single, _ANGLE, 2 * math.pi * place)
 
     def shrink(search: _Search) -> _Search:
         angle, starting = search.angle, search.turn == 0
@@ -156,7 +169,7 @@ def _move(
             jnp.where(starting, first, following),
             left,
             right,
-            inside == starting,
+            (inside == starting) & (starting | ~single),
             jax.tree.map(partial(jnp.where, inside), found, search.point),
         )
 
@@ -165,7 +178,8 @@ def _move(
     search = _Search(
         (~unknown).astype(jnp.uint32), first * ~unknown, first - 2 * math.pi, first, usable, start
     )
-    return lax.while_loop(lambda s: s.waiting & (s.turn < _MOST_SHRINKS), shrink, search).point
+    end = lax.while_loop(lambda s: s.waiting & (s.turn < _MOST_SHRINKS), shrink, search)
+    return end.point, (end.turn == 2) & (end.point.free != start.free).any()
 
 
 @dataclass(frozen=True)
