@@ -140,16 +140,53 @@ def beta_regression(rows: int = 300) -> Data:
     return {"X": X, "y": rng.beta(15 * mean, 15 * (1 - mean))}
 
 
+def zero_inflated(rows: int = 500) -> Data:
+    """Counts, some of which are zero because the unit was never at risk."""
+    rng = np.random.default_rng(12)
+    X, W = _covariates(rng, rows, 2), _covariates(rng, rows, 1)
+    at_risk = rng.logistic(W @ [0.2, 0.7]) > 0
+    return {"X": X, "W": W, "y": at_risk * rng.poisson(np.exp(X @ [0.6, 0.4, -0.3]))}
+
+
+def frailty(centres: int = 30, rows: int = 15) -> Data:
+    """Weibull survival times in several centres, each followed up for a limited time."""
+    rng = np.random.default_rng(13)
+    centre = np.repeat(np.arange(centres), rows)
+    X = _covariates(rng, len(centre), 2)
+    log_scale = X @ [1.0, -0.4, 0.3] + rng.normal(0, 0.4, centres)[centre]
+    time, limit = np.exp(log_scale) * rng.weibull(1.5, len(X)), rng.uniform(1, 6, len(X))
+    seen = {"y": np.minimum(time, limit), "event": (time < limit).astype(int)}
+    return {"X": X, "centre": centre, "centres": centres, **seen}
+
+
+def measurement_error(rows: int = 300) -> Data:
+    """A regression on an exposure that is known only through two noisy readings."""
+    rng = np.random.default_rng(14)
+    exposure = rng.normal(3, 1, rows)
+    readings = rng.normal(exposure[:, None], 0.7, (rows, 2))
+    return {"readings": readings, "y": rng.normal(1 + 0.8 * exposure, 0.6)}
+
+
+def football(teams: int = 20) -> Data:
+    """The goals of each side in a season, in which every team meets every other twice."""
+    rng = np.random.default_rng(15)
+    hosts, guests = np.nonzero(1 - np.eye(teams))
+    scorer, conceder = np.concatenate([hosts, guests]), np.concatenate([guests, hosts])
+    X = np.column_stack([np.ones(len(scorer)), np.arange(len(scorer)) < len(hosts)])
+    attack, defence = rng.normal(0, [[0.25], [0.15]], (2, teams))
+    y = rng.poisson(np.exp(X @ [0.1, 0.3] + attack[scorer] - defence[conceder]))
+    return {"X": X, "scorer": scorer, "conceder": conceder, "teams": teams, "y": y}
+
+
 _SCHOOLS = "posteriordb/eight_schools-eight_schools_noncentered"
 _KIDIQ = "posteriordb/kidiq-kidscore_momiq"
 _MIXTURE = "posteriordb/low_dim_gauss_mix-low_dim_gauss_mix"
 
 HELD_OUT = {
-    "occupancy": Case(occupancy, ("beta", "alpha")),
-    "tobit": Case(tobit, ("beta", "sigma")),
-    "one_factor": Case(one_factor, ("intercept", "loading", "sigma")),
-    "spline": Case(spline, ("beta", "bend_sd", "sigma")),
-    "beta_regression": Case(beta_regression, ("beta", "phi")),
+    "zero_inflated": Case(zero_inflated, ("beta", "gamma")),
+    "frailty": Case(frailty, ("beta", "shape", "sigma")),
+    "measurement_error": Case(measurement_error, ("beta", "mu", "spread", "error", "sigma")),
+    "football": Case(football, ("beta", "attack_sd", "defence_sd")),
 }
 """Written after the planner was tuned. A model that is used for tuning must leave this table."""
 
@@ -174,4 +211,9 @@ CASES = HELD_OUT | {
     "local_level": Case(local_level, ("step_sd", "sigma")),
     "car_poisson": Case(car_poisson, ("beta", "tau")),
     "robust": Case(robust, ("beta", "sigma", "nu")),
+    "occupancy": Case(occupancy, ("beta", "alpha")),
+    "tobit": Case(tobit, ("beta", "sigma")),
+    "one_factor": Case(one_factor, ("intercept", "loading", "sigma")),
+    "spline": Case(spline, ("beta", "bend_sd", "sigma")),
+    "beta_regression": Case(beta_regression, ("beta", "phi")),
 }

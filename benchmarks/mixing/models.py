@@ -252,3 +252,48 @@ _define(
     beta=_coefficients,
     phi=dist.Gamma(2.0, 0.1),
 )
+_define(
+    "zero_inflated",
+    {"y": lambda at_risk, beta, X: dist.Poisson(at_risk * jnp.exp(X @ beta))},
+    beta=_coefficients,
+    gamma=dist.Normal(0.0, 2.0).expand([2]),
+    at_risk=lambda gamma, W: dist.Bernoulli(logits=W @ gamma),
+)
+_define(
+    "frailty",
+    {
+        "y": lambda beta, effect, shape, X, centre, event: dist.RightCensoredDistribution(
+            dist.Weibull(jnp.exp(X @ beta + effect[centre]), shape), event == 0
+        )
+    },
+    beta=_coefficients,
+    shape=dist.Gamma(2.0, 1.0),
+    sigma=dist.HalfNormal(2.0),
+    effect=lambda sigma, centres: dist.Normal(0.0, sigma).expand([centres]),
+)
+_define(
+    "measurement_error",
+    {
+        "readings": lambda exposure, error: dist.Normal(exposure[:, None], error),
+        "y": lambda beta, exposure, sigma: dist.Normal(beta[0] + beta[1] * exposure, sigma),
+    },
+    beta=dist.Normal(0.0, 10.0).expand([2]),
+    mu=dist.Normal(0.0, 10.0),
+    spread=dist.HalfNormal(2.0),
+    error=dist.HalfNormal(2.0),
+    sigma=dist.HalfNormal(2.0),
+    exposure=lambda mu, spread, y: dist.Normal(mu, spread).expand(y.shape),
+)
+_define(
+    "football",
+    {
+        "y": lambda beta, attack, defence, X, scorer, conceder: dist.Poisson(
+            jnp.exp(X @ beta + attack[scorer] - defence[conceder])
+        )
+    },
+    beta=_coefficients,
+    attack_sd=dist.HalfNormal(2.0),
+    defence_sd=dist.HalfNormal(2.0),
+    attack=lambda attack_sd, teams: dist.Normal(0.0, attack_sd).expand([teams]),
+    defence=lambda defence_sd, teams: dist.Normal(0.0, defence_sd).expand([teams]),
+)

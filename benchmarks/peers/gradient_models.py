@@ -226,6 +226,10 @@ def one_factor(m, y):
     intercept = m.sample("intercept", "Normal", 0.0, 10.0, shape=(6,), start=y.mean(0))
     loading = m.sample("loading", "HalfNormal", 2.0, shape=(6,), start=1.0)
     variance = m.sample("sigma", "HalfNormal", 2.0, shape=(6,), start=1.0) ** 2
+    _one_factor(m, y, intercept, loading, variance)
+
+
+def _one_factor(m, y, intercept, loading, variance):
     gap, spread, weight = y.mean(0) - intercept, np.cov(y.T, bias=True), loading / variance
     gain = 1 + (weight * loading).sum()
     shared = (weight * m.np.dot(spread, weight)).sum() + (weight * gap).sum() ** 2
@@ -250,6 +254,47 @@ def beta_regression(m, X, y):
     a = phi / (1 + m.np.exp(-_linear(m, X)))
     ways = m.gammaln(phi) - m.gammaln(a) - m.gammaln(phi - a)
     m.factor(ways + a * np.log(y) + (phi - a) * np.log1p(-y))
+
+
+@_model(low_rank=True)
+def zero_inflated(m, X, W, y):
+    gamma = m.sample("gamma", "Normal", 0.0, 2.0, shape=(2,), start=0.0)
+    log_rate, logits, some = _linear(m, X), m.np.dot(W, gamma), y > 0
+    at_risk = logits + y * log_rate - m.np.exp(log_rate)
+    m.factor(at_risk[some].sum() + m.np.log1p(m.np.exp(at_risk[~some])).sum())
+    m.factor(-m.np.log1p(m.np.exp(logits)))
+
+
+@_model(low_rank=True)
+def frailty(m, X, centre, centres, y, event):
+    shape = m.sample("shape", "Gamma", 2.0, 1.0, start=1.0)
+    effect = _effects(m, "effect", m.sample("sigma", "HalfNormal", 2.0, start=0.5), centres)
+    log_hazard = shape * (np.log(y) - _linear(m, X) - effect[centre])
+    m.factor(event * (m.np.log(shape) + log_hazard) - m.np.exp(log_hazard))
+
+
+@_model(low_rank=True)
+def measurement_error(m, readings, y):
+    # With the exposures integrated out, it is a factor model of three items.
+    beta = m.sample("beta", "Normal", 0.0, 10.0, shape=(2,), start=1.0)
+    mu = m.sample("mu", "Normal", 0.0, 10.0, start=readings.mean())
+    spread, error, sigma = (
+        m.sample(name, "HalfNormal", 2.0, start=1.0) for name in ("spread", "error", "sigma")
+    )
+    means = m.np.stack([mu, mu, beta[0] + beta[1] * mu])
+    loading = m.np.stack([spread, spread, beta[1] * spread])
+    variance = m.np.stack([error, error, sigma]) ** 2
+    _one_factor(m, np.column_stack([readings, y]), means, loading, variance)
+
+
+@_model(low_rank=True)
+def football(m, X, scorer, conceder, teams, y):
+    attack, defence = (
+        _effects(m, name, m.sample(f"{name}_sd", "HalfNormal", 2.0, start=0.3), teams)
+        for name in ("attack", "defence")
+    )
+    log_rate = _linear(m, X) + attack[scorer] - defence[conceder]
+    m.factor(y * log_rate - m.np.exp(log_rate))
 
 
 @_model(dense=False)

@@ -193,4 +193,46 @@ MODELS = {
         }""",
         derived=lambda data: {"axes": np.linalg.svd(data["X"], full_matrices=False).Vh.T},
     ),
+    "zero_inflated": Bugs(
+        f"""
+        for (j in 1:2) {{ gamma[j] ~ dnorm(0, 0.25) }} {_LINEAR}
+        for (i in 1:length(y)) {{
+            at_risk[i] ~ dbern(ilogit(inprod(W[i,], gamma)))
+            y[i] ~ dpois(at_risk[i] * exp(linear[i]))
+        }}""",
+        lambda data: {"at_risk": np.ones(len(data["y"]))},
+    ),
+    # An event is a Poisson count of the cumulative hazard. A zero supplies the shape's own factor.
+    "frailty": Bugs(
+        f"""
+        shape ~ dgamma(2, 1); sigma ~ {_HALF_NORMAL} {_LINEAR}
+        for (j in 1:centres) {{ effect[j] ~ dnorm(0, sigma^-2) }}
+        for (i in 1:length(y)) {{
+            event[i] ~ dpois(exp(shape * (log(y[i]) - linear[i] - effect[centre[i] + 1])))
+        }}
+        zero ~ dpois(1e4 - sum(event) * log(shape))
+    """,
+        lambda _: {"shape": 1},
+        derived=lambda _: {"zero": 0},
+    ),
+    "measurement_error": Bugs(
+        f"""
+        mu ~ dnorm(0, 0.01); spread ~ {_HALF_NORMAL}; error ~ {_HALF_NORMAL}; sigma ~ {_HALF_NORMAL}
+        for (j in 1:2) {{ beta[j] ~ dnorm(0, 0.01) }}
+        for (i in 1:length(y)) {{
+            exposure[i] ~ dnorm(mu, spread^-2)
+            for (j in 1:2) {{ readings[i, j] ~ dnorm(exposure[i], error^-2) }}
+            y[i] ~ dnorm(beta[1] + beta[2] * exposure[i], sigma^-2)
+        }}""",
+        lambda data: {"exposure": data["readings"].mean(1)},
+    ),
+    "football": Bugs(f"""
+        attack_sd ~ {_HALF_NORMAL}; defence_sd ~ {_HALF_NORMAL} {_LINEAR}
+        for (j in 1:teams) {{
+            attack[j] ~ dnorm(0, attack_sd^-2); defence[j] ~ dnorm(0, defence_sd^-2)
+        }}
+        for (i in 1:length(y)) {{
+            y[i] ~ dpois(exp(linear[i] + attack[scorer[i] + 1] - defence[conceder[i] + 1]))
+        }}
+    """),
 }
