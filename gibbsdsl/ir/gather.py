@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array, lax
 
 from gibbsdsl.ir.nodes import Data, Node, Read, data, varying_axes
+from gibbsdsl.ir.platforms import fence
 from gibbsdsl.ir.tables import flatten
 
 _MOST_RUNS = 3
@@ -17,7 +18,7 @@ def gather(node: Read, value_of: Callable[[Node], Array]) -> Array:
     array = value_of(node.source)
     if node.source.operands and node.source.size < node.size:
         # Or XLA works the source out again for each row, or leaves it transposed in memory.
-        array = lax.optimization_barrier(array.ravel()).reshape(array.shape)
+        array = fence(array.ravel()).reshape(array.shape)
     spans = [varying_axes(index.shape) for index in node.indices]
     used = [axis for span in spans for axis in span]
     joint: list[int] = []
@@ -62,7 +63,7 @@ def _sliced(array: Array, axis: int, table: np.ndarray) -> Array | None:
     if len(parts) <= 1:
         return parts[0] if parts else lax.slice_in_dim(array, 0, 0, 1, axis)
     # Fused into its reader, a concatenation becomes a branch that stops vectorisation.
-    return lax.optimization_barrier(lax.concatenate(parts, axis))
+    return fence(lax.concatenate(parts, axis))
 
 
 def _gathered(

@@ -7,12 +7,13 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 from scipy import sparse
 
 from gibbsdsl.ir.chunks import cut
 from gibbsdsl.ir.evaluate import Scope
 from gibbsdsl.ir.nodes import Node, data
+from gibbsdsl.ir.platforms import fence
 
 Product = Callable[[Array], Array]
 _SMALL = 256
@@ -28,7 +29,7 @@ def known(array: Any) -> Callable[[], Array]:
 
 def rows_at(array: Array, table: Array) -> Array:
     # Without the barrier, XLA works the array out again for each row that it reads.
-    at = lax.optimization_barrier(array).at[table]
+    at = fence(array).at[table]
     return at.get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 

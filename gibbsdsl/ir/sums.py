@@ -2,16 +2,15 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import partial
 from string import ascii_letters
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from gibbsdsl.ir.chunks import best_width, cut
 from gibbsdsl.ir.nodes import Data, Map, Node, Shape, Sum, data, varying_axes
+from gibbsdsl.ir.platforms import fence, on_cpu
 from gibbsdsl.ir.tables import flatten, is_axis
 
 _FEW_SEGMENTS, _FEW_ON_A_GPU = 8, 256
@@ -43,26 +42,15 @@ def subscripts(left: Shape, right: Shape, axes: Sequence[int]) -> str:
     return "{},{}->{}".format(*("".join(ascii_letters[axis] for axis in part) for part in parts))
 
 
-def _by_platform(cpu: Callable[[], Array], other: Callable[[], Array]) -> Array:
-    if jax.default_backend() == "cpu":
-        return cpu()  # No other device is here, so its tables need not be made.
-    return lax.platform_dependent(cpu=cpu, default=other)
-
-
 def _reduce(values: Array, axes: Sequence[int]) -> Array:
     axis = max(axes, key=values.shape.__getitem__)
-    plain = partial(jnp.sum, values, axes, values.dtype, keepdims=True)
-    if values.dtype.kind != "f" or values.size < _FOLDED_SIZE or values.shape[axis] < 8 * _FOLDS:
-        return plain()
-
-    def folded() -> Array:
-        # On a CPU, XLA adds floats one by one, but adds slices to each other in vectors.
-        cuts = values.shape[axis] // _FOLDS * np.arange(1, _FOLDS + 1)
-        *folds, rest = jnp.split(values, cuts, axis)
-        short = lax.optimization_barrier(sum(folds[1:], folds[0]))
-        return short.sum(axes, keepdims=True) + rest.sum(axes, keepdims=True)
-
-    return _by_platform(folded, plain)
+    long = values.size >= _FOLDED_SIZE and values.shape[axis] >= 8 * _FOLDS
+    if not (long and values.dtype.kind == "f" and on_cpu()):
+        return jnp.sum(values, axes, values.dtype, keepdims=True)
+    # On a CPU, XLA adds floats one by one, but adds slices to each other in vectors.
+    *folds, rest = jnp.split(values, values.shape[axis] // _FOLDS * np.arange(1, _FOLDS + 1), axis)
+    folded = fence(sum(folds[1:], folds[0]))
+    return folded.sum(axes, keepdims=True) + rest.sum(axes, keepdims=True)
 
 
 def _into_segments(node: Sum, value_of: Callable[[Node], Array]) -> Array:
@@ -88,34 +76,25 @@ def _into_segments(node: Sum, value_of: Callable[[Node], Array]) -> Array:
     values = jnp.broadcast_to(value_of(node.summand), shape)
     rows = jnp.moveaxis(values, list(follows.values()), range(-len(follows), 0)).reshape(-1, window)
 
-    def owners() -> Array:
+    few = count <= _FEW_SEGMENTS and window == 1
+    tables = [index.value for index in indices if isinstance(index, Data)]
+    # On a GPU, a scatter that must give the same sums every time is far slower than the others.
+    if not (few or on_cpu()) and len(tables) == len(indices):
+        if "chunks" not in node.notes:
+            owners = np.broadcast_to(flatten(tables, lengths), lead).ravel()
+            node.notes["chunks"] = _levels(owners, count)
+        sums = _by_gathers(rows, list(map(value_of, node.notes["chunks"])))
+    else:
         flat = jnp.zeros(lead, np.int32)
         for index, n in zip(indices, lengths, strict=True):
             flat = flat * n + value_of(index)
-        return flat.ravel()
-
-    def selected() -> Array:
-        # Not multiplied, so that an infinite summand stays in its own segment.
-        member = owners() == lax.iota(np.int32, count)[:, None, None]
-        return _reduce(jnp.where(member, rows.T, 0), (-1,))[..., 0]
-
-    def scatter() -> Array:
-        sums = jnp.zeros((count, window), node.dtype).at[owners()]
-        return sums.add(rows, mode="clip", wrap_negative_indices=False)
-
-    def gathered() -> Array:
-        if "chunks" not in node.notes:
-            known = flatten([index.value for index in indices if isinstance(index, Data)], lengths)
-            node.notes["chunks"] = _levels(np.broadcast_to(known, lead).ravel(), count)
-        return _by_gathers(rows, list(map(value_of, node.notes["chunks"])))
-
-    if count <= _FEW_SEGMENTS and window == 1:
-        sums = selected()
-    elif all(isinstance(index, Data) for index in indices):
-        # On a GPU, a scatter that must give the same sums every time adds one row after another.
-        sums = _by_platform(scatter, gathered)
-    else:
-        sums = _by_platform(scatter, selected) if count <= _FEW_ON_A_GPU else scatter()
+        if few or (count <= _FEW_ON_A_GPU and not on_cpu()):
+            # Selected, not multiplied, so that an infinite summand stays in its own segment.
+            member = flat.ravel() == lax.iota(np.int32, count)[:, None, None]
+            sums = _reduce(jnp.where(member, rows.T, 0), (-1,))
+        else:
+            cells = jnp.zeros((count, window), node.dtype).at[flat.ravel()]
+            sums = cells.add(rows, mode="clip", wrap_negative_indices=False)
     order = [*scattered, *follows]
     return sums.reshape([node.shape[own] for own in order]).transpose(np.argsort(order))
 
@@ -134,8 +113,6 @@ def _levels(owners: np.ndarray, count: int) -> list[Data]:
 
 def _by_gathers(rows: Array, tables: Sequence[Array]) -> Array:
     for table in tables:
-        found = (
-            lax.optimization_barrier(rows).at[table].get(mode="clip", wrap_negative_indices=False)
-        )
+        found = fence(rows).at[table].get(mode="clip", wrap_negative_indices=False)
         rows = jnp.where(table[..., None] >= 0, found, 0).sum(1, rows.dtype)
     return rows

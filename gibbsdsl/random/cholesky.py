@@ -15,6 +15,7 @@ from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 from scipy import sparse
 
+from gibbsdsl.ir.platforms import fence
 from gibbsdsl.ir.products import known, product_with, rows_at
 
 _MOST_LEVELS = 24
@@ -184,8 +185,8 @@ class Cholesky:
         for (width, count), _, fill, spread in self._levels:
             own, rest = jnp.split(rest, [(width + 1) * count])
             pivots = jnp.maximum(own[:count], floors[first : first + count])
-            scale = lax.optimization_barrier(1 / jnp.sqrt(pivots))
-            below, edge = lax.optimization_barrier(
+            scale = fence(1 / jnp.sqrt(pivots))
+            below, edge = fence(
                 (own[count:].reshape(width, count) * scale, border[:count] * scale[:, None])
             )
             border, first = border[count:], first + count
@@ -215,7 +216,7 @@ class Cholesky:
         for ((width, count), *_, spread), (diagonal, below, edge) in zip(
             self._levels, factor.levels, strict=True
         ):
-            own, rest = lax.optimization_barrier(rest[:count] / diagonal), rest[count:]
+            own, rest = fence(rest[:count] / diagonal), rest[count:]
             rest -= spread((below * own).ravel()) if width else 0
             hub -= _times(edge.T, own)
             solved.append(own)

@@ -12,7 +12,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 
-_ALWAYS_UNROLLED, _MOST_UNROLLED = 12, 32
+from gibbsdsl.ir.platforms import fence, on_cpu
+
+_SMALL, _SMALL_ON_A_GPU, _MOST_UNROLLED = 12, 6, 32
 _MANY = 256
 
 
@@ -26,8 +28,9 @@ def from_precision(
     of P the draw keeps. Code that runs `seldom` is chosen to compile quickly.
     """
     size, many = len(shift), math.prod(shift.shape[1:]) >= _MANY
-    # A call to LAPACK stops XLA from making one kernel of a small model's sweep.
-    unrolled = size <= _MOST_UNROLLED and not seldom if many else size <= _ALWAYS_UNROLLED
+    # On a CPU, a call to LAPACK stops XLA from making one kernel of a small model's sweep.
+    small = _SMALL if on_cpu() else _SMALL_ON_A_GPU
+    unrolled = size <= _MOST_UNROLLED and not seldom if many else size <= small
     drawn, shares = (_unrolled if unrolled else _by_library)(precision, shift, noise)
     return drawn, shares.min(0)
 
@@ -54,7 +57,7 @@ def _unrolled(precision: Array, shift: Array, noise: Array) -> tuple[Array, Arra
         for k, (above, inverse) in enumerate(zip(rows, inverses, strict=True)):
             row -= above[j - k :] * (above[j - k] * inverse)
         rows.append(lax.optimization_barrier(row))
-        inverses.append(lax.optimization_barrier(1 / rows[-1][0]))
+        inverses.append(fence(1 / rows[-1][0]))
     drawn: list[Array] = []
     for row, inverse, z in zip(rows[::-1], inverses[::-1], noise, strict=True):
         later = sum(row[k] * x for k, x in enumerate(drawn, 1))

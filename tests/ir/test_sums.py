@@ -13,9 +13,7 @@ from gibbsdsl.ir.nodes import placeholder
 @pytest.mark.parametrize("platform", ["cpu", "other"])
 @pytest.mark.parametrize(("known", "count"), [(True, 700), (False, 30)])
 def test_segments_with_a_hub_empty_ones_and_an_infinity(monkeypatch, platform, known, count):
-    monkeypatch.setattr(
-        sums, "_by_platform", lambda cpu, other: (cpu if platform == "cpu" else other)()
-    )
+    monkeypatch.setattr(sums, "on_cpu", lambda: platform == "cpu")
     rng = np.random.default_rng(0)
     owners = np.minimum(rng.zipf(1.5, 3000), count - 2).astype(np.int32)
     values = rng.normal(size=(3, 3000))
