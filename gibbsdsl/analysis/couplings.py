@@ -6,9 +6,7 @@ form, and so has a Potts model's. Each site then needs one sum over its neighbou
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import product
 
 import numpy as np
 from scipy import sparse
@@ -50,7 +48,8 @@ def find_couplings(structure: Structure) -> Couplings | None:
     terms, weights, fields = [], sparse.csr_array((size, size)), np.zeros((count, size))
     for term in structure.terms:
         table = _table(term, block.leaves[0], count)
-        if table is None or (parts := _parts(table, count)) is None:
+        parts = None if table is None else split_table(table)
+        if parts is None or any(np.abs(part).max() > _STRONGEST for part in parts):
             continue
         first, second = (
             np.broadcast_to(flatten(r.tables, term.sites), term.shape).ravel()
@@ -64,8 +63,8 @@ def find_couplings(structure: Structure) -> Couplings | None:
     return Couplings(terms, weights + weights.T, fields) if weights.nnz else None
 
 
-def _table(term: Term, leaf: Input, count: int) -> Callable[[int, int], np.ndarray] | None:
-    """F, if the term is a known elementwise function of what each of two references reads."""
+def _table(term: Term, leaf: Input, count: int) -> np.ndarray | None:
+    """F by both values and pair, if the term is a known function of what two references read."""
     keys = [reference.key for reference in term.references if reference.members is None]
     plain = len(keys) == len(term.references) == 2 and term.node.inputs == {leaf}
     if not plain or term.node.size * count**2 > _MOST_ENTRIES:
@@ -96,27 +95,18 @@ def _table(term: Term, leaf: Input, count: int) -> Callable[[int, int], np.ndarr
         assert isinstance(found, Data)
         return np.broadcast_to(found.value, term.shape).ravel()
 
-    return table
+    return np.array([[table(a, b) for b in range(count)] for a in range(count)])
 
 
-def _parts(
-    table: Callable[[int, int], np.ndarray], count: int
-) -> tuple[list[np.ndarray], list[np.ndarray], np.ndarray] | None:
-    """g and h for each value, and w; or nothing, if the table has no such form."""
-    corner = table(0, 0)
-    rounding = 8 * np.finfo(corner.dtype).eps * np.abs(corner)
-    with np.errstate(invalid="ignore"):
-        column = [table(a, 0) - corner.astype(float) for a in range(count)]
-        row = [table(0, b) - corner.astype(float) for b in range(count)]
-        twist = table(count - 1, 1) - corner.astype(float) - column[-1] - row[1]
-        w = twist / 2 if count == 2 else twist
-        g = [own + w * (a > 0) - w for a, own in enumerate(column)]
-        h = [own + w * (b > 0) for b, own in enumerate(row)]
-        if not (np.abs([*column, *row, w]) < _STRONGEST).all():
-            return None
-        for a, b in product(range(1, count), repeat=2) if count > 2 else ():
-            found = table(a, b)
-            error = np.abs(found - corner.astype(float) - g[a] - h[b] - w * (a == b))
-            if not (error <= rounding + 8 * np.finfo(found.dtype).eps * (1 + np.abs(found))).all():
-                return None
-    return g, h, w
+def split_table(table: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
+    """g and h by value and pair, and w by pair; or nothing, if the tables have no such form."""
+    if not np.isfinite(table).all():
+        return None
+    rounding = 16 * np.finfo(table.dtype).eps * np.abs(table).max((0, 1))
+    table = table.astype(float)
+    twist = table[0, 0] + table[-1, 1] - table[0, 1] - table[-1, 0]
+    w = twist / 2 if len(table) == 2 else twist
+    table[np.diag_indices(len(table))] -= w
+    g, h = table[:, 0] - table[0, 0], table[0] - table[0, 0]
+    fits = (np.abs(row - own - table[0]) <= rounding for row, own in zip(table, g, strict=True))
+    return (g, h, w) if all(map(np.all, fits)) else None

@@ -17,7 +17,7 @@ from gibbsdsl.engine.recording import Moments, Record, Recorder
 from gibbsdsl.engine.rows import Rows, padded
 from gibbsdsl.ir.platforms import fence
 from gibbsdsl.random.source import Source
-from gibbsdsl.random.stock import STOCK_SIZE, Stock, stocked
+from gibbsdsl.random.stock import Stock, stocked
 from gibbsdsl.sweep.kernel import Kernel, State
 from gibbsdsl.updates.base import Clock
 
@@ -27,7 +27,7 @@ STARTS, SWEEPS, REPAIR, CHECKS = range(4)
 _BLOCK_BYTES = 2**19
 # A call costs as much as a thousand sweeps of a small model, so it fills several blocks.
 _BUFFER_BYTES = 2**22
-_DEVICE_BUFFER_BYTES = 2**28
+_LARGEST_BUFFER_BYTES = 2**24
 
 
 def seeded(function: Callable[..., Any], branch: int) -> Callable[..., Any]:
@@ -41,7 +41,7 @@ def group_width(kernel: Kernel, chains: int, platform: str) -> int:
     if platform == "cpu":
         widest = min(1024 // size, chains // 8, 32) if kernel.in_order else 1
     else:
-        widest = 2**28 // (size + STOCK_SIZE)
+        widest = 2**28 // size
     return math.ceil(chains / math.ceil(chains / max(widest, 1)))
 
 
@@ -90,7 +90,7 @@ class Advance:
         self.recorder, self.kernel, self.width = recorder, recorder.kernel, width
         row = width * sum(recorder.bytes_per_draw().values())
         on_cpu = device.platform == "cpu"
-        budget = max(_BUFFER_BYTES, min(16 * row, 2**24)) if on_cpu else _DEVICE_BUFFER_BYTES
+        budget = np.clip((16 if on_cpu else 1024) * row, _BUFFER_BYTES, _LARGEST_BUFFER_BYTES)
         self._block = _BLOCK_BYTES // row if on_cpu and row < _BLOCK_BYTES // 64 else None
         """For short rows, how many draws the innermost buffers hold."""
         self.capacity = int(np.clip(budget // row, 1, 2**17 if self._block else 2**14))
@@ -143,7 +143,8 @@ class Advance:
             state, stock = lax.fori_loop(
                 jnp.where(turn == 0, leg.sweep, end - leg.thin), end, sweep, chain
             )
-            moments, found = self._record(state, moments, (leg.summarised + turn + 1).astype(float))
+            count = (leg.summarised + turn + 1).astype(float)
+            moments, found = self._record(state, moments, count)
             # A leg that ends between two draws must leave the acceptances for the second.
             read = (leg.draws > 0) | (end <= leg.warmup)
             state = state._replace(counts=[jnp.where(read, 0, own) for own in state.counts])

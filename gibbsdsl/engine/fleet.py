@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from itertools import product
 from typing import Any
 
@@ -63,8 +65,8 @@ class Fleet:
         self._programs = [self.advance.run.on(device) for device in devices[: len(self._firsts)]]
         self._on_cpu = on_cpu
         self._groups: list[Group] = []
-        self._buffers: dict[tuple[int, Any], Record] = {}
-        """Each thread's buffers on each device, which one leg hands on to the next."""
+        self._spare: dict[tuple[int, Any], list[Record]] = defaultdict(list)
+        """Each thread's buffers on each device, which one leg hands on to another."""
 
     def threads(self, cores: int) -> int:
         """One for each device, or on a CPU for each core."""
@@ -107,19 +109,33 @@ class Fleet:
         self._work(range(len(self._groups)), [(0, leg)], [])
 
     def _work(self, share: range, legs: Legs, arrays: list[np.ndarray]) -> None:
+        def collect(buffers: Record, spare: list[Record], first: int, draws: slice) -> None:
+            count = min(self.advance.width, self.chains - first)
+            for array, buffer in zip(arrays, jax.tree.leaves(buffers), strict=True):
+                rows = np.asarray(buffer)[:count, : draws.stop - draws.start]
+                array[first : first + count, draws] = rows
+            spare.append(buffers)
+
+        waiting: list[Callable[[], None]] = []
         with jax.enable_x64(self._x64):
             for position, (drawn, leg) in product(share, legs):
                 group, first = self._groups[position], self._firsts[position]
                 run = self._programs[position % len(self._programs)]
-                owner = share.start, run.device
-                buffers = self._buffers.pop(owner, None) or self.advance.blank()
-                moved, self._buffers[owner] = run(self._seed, group, leg, buffers)
-                if not leg.draws:
-                    moved = jax.block_until_ready(moved)._replace(moments=group.moments)
+                spare = self._spare[share.start, run.device]
+                moved, filled = run(
+                    self._seed, group, leg, spare.pop() if spare else self.advance.blank()
+                )
+                if leg.draws:
+                    jax.copy_to_host_async(filled)
+                    waiting.append(
+                        partial(collect, filled, spare, first, slice(drawn, drawn + leg.draws))
+                    )
                 else:
-                    count = min(self.advance.width, self.chains - first)
-                    place = slice(first, first + count), slice(drawn, drawn + leg.draws)
-                    filled = jax.tree.leaves(self._buffers[owner])
-                    for array, buffer in zip(arrays, filled, strict=True):
-                        array[place] = np.asarray(buffer)[:count, : leg.draws]
+                    moved = jax.block_until_ready(moved)._replace(moments=group.moments)
+                    spare.append(filled)
                 self._groups[position] = moved
+                # An accelerator goes on with one leg while the draws of the last are put away.
+                if len(waiting) > (not self._on_cpu):
+                    waiting.pop(0)()
+            for last in waiting:
+                last()

@@ -16,14 +16,14 @@ from jax import Array
 from gibbsdsl.analysis.couplings import Couplings
 from gibbsdsl.ir.build import apply, call, convert, positions, read
 from gibbsdsl.ir.nodes import Function, Input, Node, data
-from gibbsdsl.ir.platforms import fence
+from gibbsdsl.ir.platforms import chains_last, fence, on_cpu
 from gibbsdsl.ir.tables import flatten
 from gibbsdsl.lowering.restriction import this_colour
 from gibbsdsl.lowering.stages import Stage
 from gibbsdsl.random.words import look_up
 
-_STEP_COST = 512
-"""What one more rectangle costs, in entries."""
+_STEP_COST, _LAUNCH_COST = 512, 8192
+"""What one more rectangle costs, in entries, on a CPU and on a GPU."""
 
 
 class NeighbourSums:
@@ -39,7 +39,8 @@ class NeighbourSums:
         degrees = (weights.indptr[members + 1] - starts) * stage.real
         widths = np.maximum.accumulate(degrees.max(1)[::-1])[::-1]
         tables: list[np.ndarray] = []
-        for first, last in pairwise([*_steps(widths, _STEP_COST + widths.sum() / 32), len(widths)]):
+        cost = (_STEP_COST if on_cpu() else _LAUNCH_COST) + widths.sum() / 32
+        for first, last in pairwise([*_steps(widths, cost), len(widths)]):
             depth = np.arange(widths[first])[:, None, None]
             used = depth < degrees[first:last]
             entries = (starts[first:last] + depth) * used
@@ -73,10 +74,13 @@ def _steps(widths: np.ndarray, cost: float, first: int = 0) -> list[int]:
     return _steps(widths[:cut], cost, first) + _steps(widths[cut:], cost, first + cut)
 
 
+_read = chains_last(lambda neighbours, codes: look_up(codes, neighbours))
+
+
 def _sums(count: int, codes: Array, fields: Array, *tables: Array) -> list[Array]:
     sums = []
     for neighbours, weights in zip(tables[::2], tables[1::2], strict=True):
-        found = look_up(codes.ravel(), neighbours)
+        found = _read(neighbours, codes.ravel())
         if count > 2:
             found = fence(found) == jnp.arange(count, dtype=found.dtype)[:, None, None]
         sums.append((found * weights).sum(-2))

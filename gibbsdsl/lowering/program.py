@@ -13,6 +13,7 @@ from jax import Array, lax
 from gibbsdsl.analysis.structure import Structure
 from gibbsdsl.ir.evaluate import Scope
 from gibbsdsl.ir.nodes import Node
+from gibbsdsl.ir.platforms import chains_last
 from gibbsdsl.lowering.layout import Layout, Parts
 from gibbsdsl.lowering.local import LocalConditional, LocalGraph, local_graphs
 from gibbsdsl.lowering.restriction import COLOUR, this_colour, write, write_sites
@@ -23,6 +24,9 @@ from gibbsdsl.updates.base import Clock, Update, Values, select
 
 Stored = dict[str, Parts]
 """Each latent's stored value, in its layout."""
+
+
+_write = chains_last(lambda sites, stored, values: write(stored, values, *sites))
 
 
 def make_layouts(graph: Graph, structures: Sequence[Structure]) -> dict[Node, Layout]:
@@ -186,7 +190,6 @@ class StepProgram:
                 written.append((*own[:position], value, *own[position + 1 :]))
             else:
                 sites = map(Scope({COLOUR: colour}), write_sites(stage, self.block))
-                written.append(
-                    (write(own[0], value, *(jnp.broadcast_to(s, stage.shape) for s in sites)),)
-                )
+                rows = [jnp.broadcast_to(site, stage.shape) for site in sites]
+                written.append((_write(rows, own[0], value),))
         return tuple(written)

@@ -1,7 +1,8 @@
 """Small draws, made in bulk for many turns of a loop: sweeps, or the colours within one.
 
 A few random numbers take as long as a few dozen, since a hash is one long chain of dependent
-steps. On a small model that would be most of a sweep.
+steps. On a small model that would be most of a sweep. A GPU takes nothing from the stock,
+since it hashes for all its chains at once, inside the kernel that needs the number.
 """
 
 from __future__ import annotations
@@ -16,9 +17,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from gibbsdsl.ir.platforms import on_cpu
 from gibbsdsl.random.source import Source
 
-STOCK_SIZE = 512
+_SIZE = 512
 _LARGEST_DRAW, _MOST_PER_TURN, _FEWEST_TURNS = 64, 256, 24
 _KINDS = ("uniform", "normal")
 type Turn[T] = Callable[[Array, Source, T], T]
@@ -87,31 +89,32 @@ class _Stocked(Source):
 
 
 def stocked[T](
-    turn: Turn[T], words: Array, example: T, over_chains: Callable[[Any], Any] = lambda one: one
+    turn: Turn[T], words: Array, example: T, over_chains: Callable[..., Any] | None = None
 ) -> tuple[Callable[[Array, tuple[T, Stock]], tuple[T, Stock]], Stock]:
     """`turn` as the body of a loop that carries a stock as well, and an empty stock to begin with.
 
     The numbers of the turns must rise. A turn's draws depend only on its number and on `words`.
-    `over_chains` maps a function over any leading axis that those and the carried value have.
+    If those have an axis for chains, `over_chains` maps a function of the carried value, and of
+    further arrays with that leading axis, over them.
     """
     ledger = _Ledger()
 
     @jax.jit
     def move(number: Array, carried: T, numbers: Any, starts: Any) -> T:
         def one(carried: T, numbers: Any, words: Array) -> T:
-            own = Source(words)[number].words
-            return turn(
-                number, _Stocked(own, ledger=ledger, numbers=numbers, starts=starts), carried
-            )
+            source = Source(words)[number]
+            if on_cpu():
+                source = _Stocked(source.words, ledger=ledger, numbers=numbers, starts=starts)
+            return turn(number, source, carried)
 
-        return over_chains(one)(carried, numbers, words)
+        return (over_chains(one) if over_chains else one)(carried, numbers, words)
 
     def filled(shelf: _Shelf, kind: str, batch: Array) -> _Shelf:
         def fill(old: _Shelf) -> _Shelf:
             # This is `batch`, but reads the old shelf, or XLA would draw before it asks if it must.
             new, child = jnp.maximum(batch, old.batch), _KINDS.index(kind)
-            draw = over_chains(lambda own: getattr(Source(own)[child][new], kind)((STOCK_SIZE,)))
-            return _Shelf(new, draw(words))
+            draw = jax.vmap(lambda own: getattr(Source(own)[child][new], kind)((_SIZE,)))
+            return _Shelf(new, draw(words.reshape(-1, 2)).reshape(old.numbers.shape))
 
         # A `cond` would copy the numbers in each turn that keeps them.
         return lax.while_loop(lambda shelf: shelf.batch < batch, fill, shelf)
@@ -120,13 +123,13 @@ def stocked[T](
         stock, starts = dict(carry[1]), dict.fromkeys(_KINDS, jnp.int32(0))
         for kind, share in ledger.shares.items():
             if share:
-                turns = np.int32(STOCK_SIZE // share)
+                turns = np.int32(_SIZE // share)
                 stock[kind] = filled(stock[kind], kind, lax.div(number, turns))
                 starts[kind] = lax.rem(number, turns) * share
         numbers = {kind: shelf.numbers for kind, shelf in stock.items()}
         return move(number, carry[0], numbers, starts), stock
 
-    shelf = _Shelf(jnp.int32(-1), jnp.zeros((*words.shape[:-1], STOCK_SIZE)))
+    shelf = _Shelf(jnp.int32(-1), jnp.zeros((*words.shape[:-1], _SIZE)))
     empty = dict.fromkeys(_KINDS, shelf)
     # The first trace fills the ledger, and `jit` keeps it for the loop.
     jax.eval_shape(lambda *given: body(*given), jnp.int32(0), (example, empty))

@@ -45,7 +45,8 @@ def words(hashed: Hash, shape: Sequence[int]) -> Array:
         first, second = MULTIPLIERS[..., None]
     else:
         # A thread takes neighbouring sites from one hash.
-        high, low, (first, second) = high[:, None], low[:, None], MULTIPLIERS
+        high, low = (word[:, None] for word in lax.optimization_barrier((high, low)))
+        first, second = MULTIPLIERS
     points = (high * first + low * second) >> 1
     if count % _SITES or shape[0] != _SITES:
         points = fence(points)  # Or finding each one's hash takes a division.

@@ -66,7 +66,7 @@ def test_local_changes_match_the_density(name):
 @pytest.mark.parametrize("values", [2, pytest.param(6, marks=pytest.mark.slow)])
 def test_bonds_of_a_tree(values):
     children = np.arange(1, SITES)
-    parents = (RNG.random(SITES - 1) ** 3 * children).astype(int)
+    parents = np.random.default_rng(1).integers(children)
     weights = np.where(children % 2, 0.5, -0.7)
     model = build(lambda s: weights * (s[parents] == s[children]), s=gd.Finite(values, SITES))
     s = run(model, updates=[gd.Gibbs("s", sites="colours")], draws=1000, chains=2, thin=3)["s"]
