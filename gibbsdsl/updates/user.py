@@ -11,8 +11,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
+from gibbsdsl.ir.platforms import fence
 from gibbsdsl.random.source import Source
 from gibbsdsl.tracing.graph import Latent, Law, UserSampler
 from gibbsdsl.updates.base import Clock, Conditional, Move, Update, Values, by_site, select
@@ -40,7 +41,7 @@ def draw(sampler: UserSampler, conditional: Conditional, source: Source) -> Draw
         values, valid = _from_list(laws, conditional, source)
     else:
         values, valid = source.draw(run, log_ratio)
-    return lax.optimization_barrier((select(valid, values, conditional.current), valid))
+    return fence((select(valid, values, conditional.current), valid))
 
 
 def _run(sampler: UserSampler, conditional: Conditional, source: Source) -> Drawn:
@@ -123,5 +124,5 @@ class UserProposal(_Users):
             backward = conditional.log_law(sampler.laws, current, candidate)
             hastings = backward - conditional.log_law(sampler.laws, candidate, current)
         log_ratio = conditional.log_density(candidate) - conditional.log_density(current) + hastings
-        accepted = lax.optimization_barrier(valid & source[1].accept(log_ratio))
+        accepted = fence(valid & source[1].accept(log_ratio))
         return Move(select(accepted, candidate, current), (), accepted)
