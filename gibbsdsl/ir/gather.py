@@ -12,6 +12,7 @@ from gibbsdsl.ir.platforms import fence
 from gibbsdsl.ir.tables import flatten
 
 _MOST_RUNS = 3
+_FEW_ROWS, _MANY = 8, 256
 
 
 def gather(node: Read, value_of: Callable[[Node], Array]) -> Array:
@@ -78,6 +79,12 @@ def _gathered(
         flat = value_of(indices[0])
         for index, n in zip(indices[1:], lengths[1:], strict=True):
             flat = flat * n + value_of(index)
+        if rows.ndim == 1 and len(rows) <= _FEW_ROWS and flat.size >= _MANY:
+            # Unlike a gather, a chain of choices is vectorised, and fuses with its readers.
+            chosen = jnp.broadcast_to(rows[0], flat.shape)
+            for place in range(1, len(rows)):
+                chosen = jnp.where(flat >= place, rows[place], chosen)
+            return chosen
         return rows.at[flat].get(mode="clip", wrap_negative_indices=False)
     if "rows" not in node.notes:
         table = flatten(tables, lengths)

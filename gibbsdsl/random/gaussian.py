@@ -49,7 +49,9 @@ def _unrolled(precision: Array, shift: Array, noise: Array) -> tuple[Array, Arra
 
     The barriers stop XLA from working a row out again in each later one.
     """
-    both = lax.optimization_barrier(jnp.concatenate([precision, shift[:, None]], 1))
+    both = jnp.concatenate([precision, shift[:, None]], 1)
+    # Flat, or XLA may leave the batch first in memory.
+    both = lax.optimization_barrier(both.ravel()).reshape(both.shape)
     rows: list[Array] = []
     inverses: list[Array] = []
     for j in range(len(shift)):

@@ -9,10 +9,13 @@ from jax import Array, lax
 from jax.scipy.special import ndtr, ndtri
 
 from gibbsdsl.ir.nodes import Shape
+from gibbsdsl.ir.platforms import on_cpu
 from gibbsdsl.ir.special import inverse_root
 from gibbsdsl.random.source import Source
 
-_FEW = 64
+_FEW, _FEW_ON_A_GPU = 64, 4096
+_GAMMA_ATTEMPTS = 16
+"""Each fails less than once in 20, so all of them fail less than once in 10^20."""
 
 
 def _reject(
@@ -46,7 +49,7 @@ def log_gamma(source: Source, shape: Shape, concentration: Array) -> Array:
     d = jnp.where(small, concentration + 1, concentration) - 1 / 3
     c = inverse_root(9 * d)
 
-    def attempt(source: Source) -> tuple[Array, Array]:
+    def attempt(source: Source, shape: Shape = shape) -> tuple[Array, Array]:
         normal = source[0].normal(shape)
         root = 1 + c * normal
         log_cube = 3 * jnp.log(root)
@@ -55,7 +58,14 @@ def log_gamma(source: Source, shape: Shape, concentration: Array) -> Array:
         return log_cube, (root <= 0) | (jnp.log(source[1].uniform(shape)) >= bound)
 
     boost = jnp.where(small, jnp.log(source[1].uniform(shape)) / concentration, 0)
-    return jnp.log(d) + _reject(source[0], shape, attempt, early=True) + boost
+    if on_cpu() or math.prod(shape) > _FEW_ON_A_GPU:
+        return jnp.log(d) + _reject(source[0], shape, attempt, early=True) + boost
+    # On a GPU a loop costs more than all the attempts that it could ever need, made at once.
+    candidates, refused = attempt(source[0], (_GAMMA_ATTEMPTS, *shape))
+    log_cube = jnp.full(shape, jnp.nan)
+    for candidate, unfit in zip(candidates, refused, strict=True):
+        log_cube = jnp.where(unfit, log_cube, candidate)
+    return jnp.log(d) + log_cube + boost
 
 
 def logit_beta(source: Source, shape: Shape, a: Array, b: Array) -> Array:
