@@ -27,6 +27,7 @@ MOST_COORDINATES = 8
 _RECENT, _YOUNG = 20, 100
 _ANGLE = 0.58 * math.pi
 """Just past a quarter turn, so that the moves that are taken make up for those that are not."""
+_WIDER = 3.0
 _MOST_SHRINKS = 100
 MOST_REPEATS = 24
 _REPEATED_ROWS = 4096
@@ -62,7 +63,7 @@ def initial_fit(size: int) -> Fit:
     return Fit(jnp.zeros(()), jnp.zeros(size), eye, eye, eye, *moves)
 
 
-def _refitted(fit: Fit, free: Array, hits: Array, jumps: Array, most: int) -> Fit:
+def _refitted(fit: Fit, free: Array, hits: Array, jumps: Array, least: int, most: int) -> Fit:
     gain = fit.gain
     offset = jnp.where(fit.visits > 0, free - fit.mean, 0)
     covariance = (1 - gain) * (fit.covariance + gain * offset[:, None] * offset)
@@ -70,8 +71,6 @@ def _refitted(fit: Fit, free: Array, hits: Array, jumps: Array, most: int) -> Fi
     roots = small_root(covariance, variances * jnp.finfo(free.dtype).eps ** 0.75)
     # With a lag-one correlation r, the jump is 2 (1 - r) variances and the time (1 + r) / (1 - r).
     time = jnp.nan_to_num(4 * variances / jumps - 1).max()
-    # Little data makes moves cheap, and tails that warm-up has not seen likely.
-    least = max(most // 8, 1)
     repeats = jnp.clip(time * jnp.clip(time / 4, 0.9, 1.5) + 0.3, least, most).astype(jnp.int32)
     recent = fit.recent + (offset**2 - fit.recent) / _RECENT
     # A chain that arrived late leaves the fit far too wide, which must then be forgotten too.
@@ -109,23 +108,32 @@ def elliptical[T](
     extra: T,
     current: Array | None = None,
     most: int = MOST_REPEATS,
+    rough: bool = False,
 ) -> tuple[Array, T, Fit]:
     """New coordinates, what else `evaluate` gave there beside their log-density, and the new fit.
 
     If the `current` log-density is not finite, `free` and `extra` come back unchanged.
+    A `rough` density may have far shelves, as a mixture has where a component empties.
     """
 
     def move(turn: Array, carry: tuple[_Point, Array, Array]) -> tuple[_Point, Array, Array]:
         before, hits, jumps = carry
-        point, hit = _move(source[turn], fit, evaluate, before, (turn == 0) & (current is None))
+        own = _widened(fit, jnp.where(turn % 2 == 1, _WIDER, 1.0)) if rough else fit
+        point, hit = _move(source[turn], own, evaluate, before, (turn == 0) & (current is None))
         return point, hits + hit * share, jumps + (point.free - before.free) ** 2 * share
 
     start = _Point(free, jnp.zeros(()) if current is None else current, extra)
     share, sums = 1 / fit.repeats.astype(float), (jnp.zeros(()), jnp.zeros_like(free))
     end, hits, jumps = lax.fori_loop(jnp.int32(0), fit.repeats, move, (start, *sums))
     most = min(max(_REPEATED_ROWS // max(rows, 1), 1), most)
-    fit = lax.cond(clock.adapting, lambda: _refitted(fit, end.free, hits, jumps, most), lambda: fit)
-    return end.free, end.extra, fit
+    # Little data makes moves cheap, and tails that warm-up has not seen likely.
+    least = max(most // (3 if rough else 8), 1)
+    refitted = partial(_refitted, fit, end.free, hits, jumps, least, most)
+    return end.free, end.extra, lax.cond(clock.adapting, refitted, lambda: fit)
+
+
+def _widened(fit: Fit, by: Array) -> Fit:
+    return fit._replace(root=fit.root * by, inverse=fit.inverse / by, hits=fit.hits / by)
 
 
 def _move(
@@ -187,6 +195,7 @@ class EllipticalSlice(Update):
     """For a block that is one site."""
 
     most_repeats: int
+    rough: bool
     name = "elliptical slice"
 
     def initial_tuning(self, block: Block, shape: Shape) -> Fit:
@@ -198,9 +207,9 @@ class EllipticalSlice(Update):
         def evaluate(free: Array) -> tuple[Array, None]:
             return coordinates.log_density(conditional, coordinates.moved(current, free)), None
 
-        start = coordinates.of(current)
+        start, effort = coordinates.of(current), (self.most_repeats, self.rough)
         free, _, tuning = elliptical(
-            source, tuning, clock, conditional.width, evaluate, start, None, most=self.most_repeats
+            source, tuning, clock, conditional.width, evaluate, start, None, None, *effort
         )
         return Move(
             select((free != start).any(), coordinates.moved(current, free), current), tuning

@@ -1,5 +1,7 @@
 """Models on which a joint move could go wrong, or crowd out an update that is needed."""
 
+import warnings
+
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
@@ -122,3 +124,13 @@ def test_a_term_of_many_indicators_is_not_tabulated_in_every_sweep():
         y=lambda b, on: Normal(x @ (b * on), 1.0),
     )
     assert "Gibbs by elimination" not in updates(model, {"y": np.ones(4)})
+
+
+@slow
+def test_nuts_reaches_along_a_sharp_bend_or_says_that_it_diverged():
+    model = build(lambda x: -(x[0] ** 2) / 2 - 50 * (x[1] - x[0] ** 2) ** 2, x=gd.Real(2))
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        result = gd.sample(model, updates=gd.NUTS("x"), draws=8000, seed=1, progress=False)
+    print(result.sample_stats["diverging"].mean(), [str(w.message) for w in caught])
+    assert_moments(result.posterior["x"].to_numpy(), [0, 1], [1, 2.01])
