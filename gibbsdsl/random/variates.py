@@ -9,8 +9,9 @@ from jax import Array, lax
 from jax.scipy.special import ndtr, ndtri
 
 from gibbsdsl.ir.nodes import Shape
-from gibbsdsl.ir.platforms import on_cpu
+from gibbsdsl.ir.platforms import fence, on_cpu
 from gibbsdsl.ir.special import inverse_root
+from gibbsdsl.random.choices import invert
 from gibbsdsl.random.source import Source
 
 _FEW, _FEW_ON_A_GPU = 64, 4096
@@ -129,27 +130,31 @@ def log_concave(source: Source, fall: Callable[[Array], Array], left: Array, rig
     shape, room = left.shape, jnp.stack([left, right])
     side = jnp.array([-1.0, 1.0]).reshape(2, *[1] * len(shape))
 
-    def narrow(turn: Array, log_width: Array) -> Array:
-        steep = ~(fall(side * jnp.minimum(jnp.exp(log_width), room)) > -1)
-        return log_width + jnp.where(steep, -20.0, 20.0) / 2**turn
+    def narrow(_: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        width, factor = carry
+        steep = ~(fall(side * jnp.minimum(width, room)) > -1)
+        return width * jnp.where(steep, 1 / factor, factor), jnp.sqrt(factor)
 
-    width = jnp.minimum(jnp.exp(lax.fori_loop(0, 10, narrow, jnp.zeros(room.shape))), room)
+    start = jnp.ones(room.shape), jnp.exp(jnp.full((), 20, room.dtype))
+    width = jnp.minimum(lax.fori_loop(0, 8, narrow, start)[0], room)
     drop = jnp.where(width < room, -fall(side * width), 0)
     rate = jnp.maximum(jnp.where(width < room, drop / width, 1), jnp.finfo(room.dtype).tiny)
     share = -jnp.expm1(-rate * (room - width))
-    masses = jnp.concatenate([width, jnp.exp(-drop) * share / rate])
+    masses = fence([*width, *(jnp.exp(-drop) * share / rate)])
+    # An improper density has no finite envelope. It ends the loop, with NaN.
+    proper, sides = jnp.isfinite(sum(masses)), fence((width, drop, rate, share))
 
     def attempt(source: Source) -> tuple[Array, Array]:
-        piece, (place, height) = (
-            source[0].choose(list(jnp.log(masses))),
-            source[1].uniform((2, *shape)),
+        choice, place, height = (fence(source[i].uniform(shape)) for i in range(3))
+        piece = fence(invert(masses, choice))
+        flat, leftwards = piece < 2, piece % 2 == 0
+        width, drop, rate, share = (jnp.where(leftwards, a[0], a[1]) for a in sides)
+        fallen = fence(-jnp.log1p(-place * share))
+        distance = jnp.where(flat, place * width, width + fallen / rate)
+        step, envelope = (
+            jnp.where(leftwards, -distance, distance),
+            jnp.where(flat, 0, -drop - fallen),
         )
-        beyond = -jnp.log1p(-place * share) / rate
-        own = lambda pair: jnp.where(piece % 2 == 0, pair[0], pair[1])  # noqa: E731
-        step = own(side * jnp.where(piece < 2, place * width, width + beyond))
-        envelope = jnp.where(piece < 2, 0, own(-drop - rate * beyond))
-        # An improper density has no finite envelope. It ends the loop, with NaN.
-        proper = jnp.isfinite(masses.sum(0))
         return jnp.where(proper, step, jnp.nan), proper & (jnp.log(height) + envelope > fall(step))
 
     return _reject(source, shape, attempt)

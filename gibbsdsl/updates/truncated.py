@@ -10,7 +10,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -19,6 +18,8 @@ from gibbsdsl.families.spaces import Between, HalfLine, Space
 from gibbsdsl.ir.bounds import bounds, sign
 from gibbsdsl.ir.build import apply, substitute
 from gibbsdsl.ir.nodes import Data, Node
+from gibbsdsl.ir.platforms import fence
+from gibbsdsl.ir.special import softplus
 from gibbsdsl.random.source import Source
 from gibbsdsl.random.variates import log_concave
 from gibbsdsl.tracing.graph import Latent
@@ -49,17 +50,19 @@ class Truncated(Update):
             b = a + natural.get(LOG_COMPLEMENT, 0) + 1
             peak = jnp.log(jnp.maximum(a, 0)) - jnp.log(jnp.maximum(b - a, 0))
             mode = jnp.clip(jnp.nan_to_num(peak), low, high)
+            level = fence(softplus(mode))
 
             def rise(step: Array) -> Array:
-                return jax.nn.softplus(mode + step) - jax.nn.softplus(mode)
+                return softplus(mode + step) - level
         else:
             (statistic,) = natural.keys() - {LOG}
             power, b = statistic.power, -natural[statistic]
             peak = jnp.where(a / power > 0, jnp.log(a / power) - jnp.log(b), -jnp.inf) / power
             mode = jnp.clip(jnp.nan_to_num(peak), low, high)
+            level = fence(jnp.exp(power * mode))
 
             def rise(step: Array) -> Array:
-                return jnp.exp(power * mode) * jnp.expm1(power * step)
+                return level * jnp.expm1(power * step)
 
         def fall(step: Array) -> Array:
             return a * step - jnp.where(b == 0, 0, b * rise(step))
