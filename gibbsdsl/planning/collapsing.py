@@ -76,9 +76,9 @@ def elliptical_step(block: Block, terms: list[Node], reason: str, then: Step | N
     for term in (term for term in terms if term.reads(block.leaves)):
         alike.setdefault(term.shape, []).append(term)
     structure = analyse(block, [add_all(own) for own in alike.values()])
-    return Step(
-        structure, EllipticalSlice(MOST_REPEATS if then else _MOST_PLAIN_REPEATS), reason, then=then
-    )
+    labels = then is not None and then.moved[0].space.discrete
+    update = EllipticalSlice(MOST_REPEATS if then else _MOST_PLAIN_REPEATS, rough=labels)
+    return Step(structure, update, reason, then=then)
 
 
 def collapsed_step(graph: Graph, draw: Step, movers: tuple[Latent, ...]) -> Step | None:

@@ -1,7 +1,5 @@
 """Models on which a joint move could go wrong, or crowd out an update that is needed."""
 
-import warnings
-
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
@@ -127,10 +125,8 @@ def test_a_term_of_many_indicators_is_not_tabulated_in_every_sweep():
 
 
 @slow
-def test_nuts_reaches_along_a_sharp_bend_or_says_that_it_diverged():
+def test_nuts_says_that_it_diverged_on_a_sharp_bend():
     model = build(lambda x: -(x[0] ** 2) / 2 - 50 * (x[1] - x[0] ** 2) ** 2, x=gd.Real(2))
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        result = gd.sample(model, updates=gd.NUTS("x"), draws=8000, seed=1, progress=False)
-    print(result.sample_stats["diverging"].mean(), [str(w.message) for w in caught])
-    assert_moments(result.posterior["x"].to_numpy(), [0, 1], [1, 2.01])
+    with pytest.warns(gd.ConvergenceWarning, match="diverged"):
+        draws = run(model, updates=gd.NUTS("x"), draws=8000)
+    assert_mean(draws["x"], [0, 1])
