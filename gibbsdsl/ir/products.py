@@ -14,6 +14,7 @@ from gibbsdsl.ir.chunks import cut
 from gibbsdsl.ir.evaluate import Scope
 from gibbsdsl.ir.nodes import Node, data
 from gibbsdsl.ir.platforms import fence
+from gibbsdsl.ir.sums import full_precision
 
 Product = Callable[[Array], Array]
 _SMALL = 256
@@ -41,7 +42,7 @@ def product_with(matrix: Any) -> Product:
         dense = known(matrix.toarray())
         if columns == 1:
             return lambda v: dense().reshape(rows, *[1] * (v.ndim - 1)) * v
-        return lambda v: jnp.tensordot(dense(), v, 1, precision="highest")
+        return lambda v: jnp.tensordot(dense(), v, 1, precision=full_precision())
     counts = np.diff(matrix.indptr)
     full = counts > max(_FILLED * columns, _SMALL)
     if full.any():

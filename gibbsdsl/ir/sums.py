@@ -31,8 +31,13 @@ def add_up(node: Sum, value_of: Callable[[Node], Array]) -> Array:
         if product.size > most or (by_vector and Data in (type(left), type(right))):
             factors = (jnp.squeeze(value_of(factor)) for factor in (left, right))
             formula = subscripts(left.shape, right.shape, node.axes)
-            return jnp.einsum(formula, *factors, precision="highest").reshape(node.shape)
+            return jnp.einsum(formula, *factors, precision=full_precision()).reshape(node.shape)
     return _reduce(value_of(product), node.axes)
+
+
+def full_precision() -> str:
+    """For a matrix product. A CPU's default keeps every digit, and "highest" is far slower."""
+    return "default" if on_cpu() else "highest"
 
 
 def subscripts(left: Shape, right: Shape, axes: Sequence[int]) -> str:

@@ -17,6 +17,7 @@ from scipy import sparse
 
 from gibbsdsl.ir.platforms import fence
 from gibbsdsl.ir.products import known, product_with, rows_at
+from gibbsdsl.ir.sums import full_precision
 
 _MOST_LEVELS = 24
 _LARGEST_LOOP = 16
@@ -195,7 +196,7 @@ class Cholesky:
                 if hubs:
                     border -= spread((below[..., None] * edge).reshape(-1, hubs))
             if hubs:
-                corner -= jnp.matmul(edge.T, edge, precision="highest")
+                corner -= jnp.matmul(edge.T, edge, precision=full_precision())
             levels.append((pivots * scale, below, edge))
         upper = jnp.block([[rest.reshape(tail, tail), border], [jnp.zeros((hubs, tail)), corner]])
         matrix, floor = jnp.triu(upper) + jnp.triu(upper, 1).T, floors[first:]
@@ -251,7 +252,7 @@ def _summing(rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> A
 
 
 def _times(matrix: Array, vector: Array) -> Array:
-    return jnp.matmul(matrix, vector, precision="highest")
+    return jnp.matmul(matrix, vector, precision=full_precision())
 
 
 def _later(below: Array, edge: Array, table: Array, rest: Array, hub: Array) -> Array:
