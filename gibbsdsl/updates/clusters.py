@@ -14,6 +14,7 @@ import numpy as np
 from jax import Array, lax
 from scipy import sparse
 
+from gibbsdsl.analysis.couplings import split_table
 from gibbsdsl.analysis.factors import FORBIDDEN, Factors
 from gibbsdsl.ir.products import known, rows_at
 from gibbsdsl.random.source import Source
@@ -77,18 +78,12 @@ def ferromagnet(factors: Factors) -> SwendsenWang | None:
         np.add.at(fields, probe.scopes[~paired, 0], table[:, 0, ~paired].T)
         if not paired.any():
             continue
-        table, ends, same = table[..., paired], probe.scopes[paired].T, np.eye(values)[..., None]
-        own = table[0, 0] + table[1, 1] - table[0, 1] - table[1, 0]
-        if values > 2:
-            own = 2 * (table[0, 0] + table[1, 2] - table[0, 2] - table[1, 0])
-        rest = table - own / 2 * same
-        sides = rest[:, 0], rest[0] - rest[0, 0]
-        rounding = 64 * np.finfo(table.dtype).eps * np.abs(table).max()
-        if table.min() <= FORBIDDEN or np.abs(rest - sides[0][:, None] - sides[1]).max() > rounding:
+        table, ends = table[..., paired], probe.scopes[paired].T
+        if table.min() <= FORBIDDEN or (parts := split_table(table)) is None:
             return None
-        for end, side in zip(ends, sides, strict=True):
+        for end, side in zip(ends, parts[:2], strict=True):
             np.add.at(fields, end, side.T)
-        rewards += sparse.csr_array((own / 2, tuple(np.sort(ends, 0))), rewards.shape)
+        rewards += sparse.csr_array((parts[2], tuple(np.sort(ends, 0))), rewards.shape)
     if not rewards.nnz or rewards.data.min() < 0:
         return None
     return SwendsenWang(factors, rewards.tocoo(), fields - fields.max(1, keepdims=True))

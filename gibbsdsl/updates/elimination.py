@@ -18,6 +18,7 @@ from jax.nn import logsumexp
 from scipy import sparse
 
 from gibbsdsl.analysis.factors import FORBIDDEN, Factors, TooWide, at_once
+from gibbsdsl.ir.platforms import fence
 from gibbsdsl.ir.products import known, product_with, rows_at
 from gibbsdsl.random.source import Source
 from gibbsdsl.updates.base import Clock, Conditional, Move, Update
@@ -132,5 +133,5 @@ def _row(array: Array, index: Array) -> Array:
 
 def _written(array: Array, row: Array, index: Array) -> Array:
     # A write that is fused with reads of the same array makes XLA copy all of it.
-    row = lax.optimization_barrier(row)
+    row = fence(row)
     return lax.dynamic_update_index_in_dim(array, row, index, 0, allow_negative_indices=False)

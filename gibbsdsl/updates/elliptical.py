@@ -18,6 +18,7 @@ from jax import Array, lax
 
 from gibbsdsl.analysis.block import Block
 from gibbsdsl.ir.nodes import Shape
+from gibbsdsl.ir.platforms import fence
 from gibbsdsl.random.cholesky import small_root
 from gibbsdsl.random.source import Source
 from gibbsdsl.updates.base import Clock, Conditional, Move, Update, select
@@ -162,8 +163,8 @@ def _move(
     def shrink(search: _Search) -> _Search:
         angle, starting = search.angle, search.turn == 0
         point = white * jnp.cos(angle) + other * jnp.sin(angle)
-        trial = lax.optimization_barrier(start.free + (fit.root * (point - white)).sum(1))
-        found = _Point(trial, *lax.optimization_barrier(evaluate(trial)))
+        trial = fence(start.free + (fit.root * (point - white)).sum(1))
+        found = _Point(trial, *fence(evaluate(trial)))
         widths = (freedom + (point**2).sum()) / (freedom + (white**2).sum())
         ratio = (
             found.log_density - search.point.log_density + (freedom + size) / 2 * jnp.log(widths)

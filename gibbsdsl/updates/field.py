@@ -17,6 +17,7 @@ from jax import Array, lax
 from gibbsdsl.analysis.block import Block
 from gibbsdsl.ir.evaluate import Scope
 from gibbsdsl.ir.nodes import Shape
+from gibbsdsl.ir.platforms import fence
 from gibbsdsl.random.cholesky import Factor, least_pivot
 from gibbsdsl.random.source import Source
 from gibbsdsl.updates.base import Clock, Conditional, Move, Update, Values, select
@@ -64,7 +65,7 @@ class Parts:
         return self._field.moved(self._own, self.reference.to_field(x)) + hypers
 
     def log_density(self, x: Array, hypers: Values) -> Array:
-        values = self.values(lax.optimization_barrier(x), hypers)
+        values = self.values(fence(x), hypers)
         return Coordinates(self.conditional.block, ()).log_density(self.conditional, values)
 
     def scope(self, x: Array) -> Scope:
@@ -85,7 +86,7 @@ class Parts:
         which = None if fixed is None or whole else False
         parts = self.reference.entries(scope, which), self.reference.gradient(scope, which)
         entries, gradient = parts if fixed is None else map(jnp.add, parts, fixed)
-        factor = self.cholesky.factor(lax.optimization_barrier(entries))
+        factor = self.cholesky.factor(fence(entries))
         return Gaussian(anchor, factor, self.cholesky.forward(factor, gradient))
 
     def coloured(self, gaussian: Gaussian, u: Array) -> Array:

@@ -17,6 +17,7 @@ from jax import Array, lax
 
 from gibbsdsl.analysis.block import Block
 from gibbsdsl.ir.nodes import Shape
+from gibbsdsl.ir.platforms import fence
 from gibbsdsl.random.source import Source
 from gibbsdsl.updates.base import Clock, Conditional, Move, Update
 from gibbsdsl.updates.coordinates import Coordinates
@@ -168,7 +169,7 @@ def _hamiltonian(
     cos, sin = jnp.cos(step / 2), jnp.sin(step / 2)
 
     def rotated(u: Array, p: Array) -> tuple[Array, Array]:
-        return lax.optimization_barrier((cos * u + sin * p, cos * p - sin * u))
+        return fence((cos * u + sin * p, cos * p - sin * u))
 
     def leap(_: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
         u, p = rotated(*carry)

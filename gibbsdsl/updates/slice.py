@@ -13,6 +13,7 @@ from jax import Array, lax
 
 from gibbsdsl.analysis.block import Block
 from gibbsdsl.ir.nodes import Shape
+from gibbsdsl.ir.platforms import fence
 from gibbsdsl.random.source import Source
 from gibbsdsl.updates import adaptation
 from gibbsdsl.updates.adaptation import Tuning
@@ -68,10 +69,8 @@ class SliceSampling(Update):
 
             def shrink(search: _Search) -> _Search:
                 span = search.right - search.left
-                trial = lax.optimization_barrier(
-                    search.left + span * source[1][search.turn].uniform(shape)
-                )
-                found = lax.optimization_barrier(log_density(free + trial[..., None] * direction))
+                trial = fence(search.left + span * source[1][search.turn].uniform(shape))
+                found = fence(log_density(free + trial[..., None] * direction))
                 inside = search.waiting & (found >= level)
                 return _Search(
                     search.turn + 1,
