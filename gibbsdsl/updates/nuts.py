@@ -16,6 +16,7 @@ from numpyro.infer.hmc_util import IntegratorState, build_tree
 
 from gibbsdsl.analysis.block import Block
 from gibbsdsl.ir.nodes import Shape
+from gibbsdsl.ir.sums import full_precision
 from gibbsdsl.random.source import Source, as_key
 from gibbsdsl.updates.base import Clock, Conditional, Move, Update, select
 from gibbsdsl.updates.coordinates import Coordinates
@@ -41,7 +42,7 @@ class _Tuning(NamedTuple):
 
 
 def _times(root: Array, vector: Array) -> Array:
-    return root * vector if root.ndim == 1 else jnp.matmul(root, vector, precision="highest")
+    return root * vector if root.ndim == 1 else jnp.matmul(root, vector, precision=full_precision())
 
 
 class NoUTurn(Update):
