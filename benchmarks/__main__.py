@@ -46,14 +46,15 @@ def _row(label: str, unit: str, ours: Call, theirs: Call = ()) -> Row:
 
 SPINS, STEPS, SWEEPS, ESS = "updates/ns", "M steps/s", "sweeps/s", "k ESS/s"
 DTYPES, GRAPHS = ("float64", "float32"), ("regular", "uniform", "glass", "hubs")
-LARGE = {"slopes": 2000, "mixture": 2000, "factors": 30}
+LARGE = {"slopes": (4, 20_000), "mixture": (4, 20_000), "factors": (1, 200)}
+"""Chains and sweeps on a GPU."""
 
 
 def _ising(side: int, chains: int, sweeps: int, theirs: Call) -> list[Row]:
     name, size = f"ising, {chains} of {side}^2", (side, chains)
     return [
         *(_row(f"{name}, {t}", SPINS, ("ising", *size, sweeps, t), theirs) for t in DTYPES),
-        _row(f"{name}, all moments", SPINS, ("ising", *size, sweeps // 3, "float64", True), theirs),
+        _row(f"{name}, all moments", SPINS, ("ising", *size, sweeps // 4, "float64", True), theirs),
     ]
 
 
@@ -69,10 +70,10 @@ def _walk(chains: int, steps: int, thin: int, dtype: str) -> Row:
     return _row(label, STEPS, ("walk", *size), ("walk_blackjax", *size))
 
 
-def _start(kind: str, size: int, chains: int = 4) -> list[Row]:
+def _start(kind: str, size: int, chains: int = 4, again: bool = True) -> list[Row]:
     label = f"first draw, {kind}" + f" of {size:,}" * bool(size) + ", 1 chain" * (chains == 1)
-    call = "first_draw", kind, size, chains
-    return [_row(label, "s", call), _row("  again, with new data", "s again", call)]
+    call = "first_draw", kind, size, chains, again
+    return [_row(label, "s", call), _row("  again, with new data", "s again", call)][: 1 + again]
 
 
 CPU = {
@@ -96,8 +97,8 @@ CPU = {
         _row("factors, heavy-tailed counts", SWEEPS, ("factors", True)),
     ],
     "large": [
-        _row(f"large {name}", SWEEPS, ("large", name, 2, max(sweeps // 20, 2)))
-        for name, sweeps in (LARGE | {"glmm": 400}).items()
+        _row(f"large {name}", SWEEPS, ("large", name, 2, sweeps))
+        for name, sweeps in {"slopes": 1000, "mixture": 200, "factors": 2, "glmm": 40}.items()
     ],
     "start": [
         *_start("pumps", 0),
@@ -107,27 +108,27 @@ CPU = {
 }
 GPU = {
     "ising": [
-        *_ising(512, 256, 6000, ("ising_thrml", 512, 256, 300)),
-        *_ising(4096, 4, 6000, ("ising_cuda", 4096, 4, 2000))[:1],
+        *_ising(512, 256, 24_000, ("ising_thrml", 512, 256, 600))[::2],
+        *_ising(2048, 16, 24_000, ("ising_cuda", 2048, 16, 4000))[:1],
     ],
-    "graph": [_graph(kind, "float32", 100_000, 128, 2000) for kind in ("regular", "glass")],
-    "walk": [_walk(16_384, 1000, 1, "float32"), _walk(65_536, 20_000, 200, "float32")],
+    "graph": [_graph(kind, "float32", 100_000, 256, 4000) for kind in ("regular", "glass")],
+    "walk": [_walk(16_384, 1000, 1, "float32"), _walk(262_144, 10_000, 500, "float32")],
     "pumps": [
         Row(
             "pumps",
             ESS,
-            [("pumps", n, 1000) for n in (4096, 16_384)],
-            [("pumps_batched_numpyro", n, 1000) for n in (4096, 16_384)],
+            [("pumps", n, 1000) for n in (16_384, 65_536)],
+            [("pumps_batched_numpyro", n, 1000) for n in (65_536,)],
         )
     ],
     "large": [
         *(
-            _row(f"large {name}", SWEEPS, ("large", name, 4, n), ("large_jax", name, 4, n))
-            for name, n in LARGE.items()
+            _row(f"large {name}", SWEEPS, ("large", name, *size), ("large_jax", name, *size))
+            for name, size in LARGE.items()
         ),
-        _row("large glmm", SWEEPS, ("large", "glmm", 4, 400)),
+        _row("large glmm", SWEEPS, ("large", "glmm", 4, 600)),
     ],
-    "start": _start("lattice", 16_384**2, 1)[:1],
+    "start": _start("lattice", 16_384**2, chains=1, again=False),
 }
 
 

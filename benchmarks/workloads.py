@@ -227,7 +227,7 @@ def large_jax(name: str, chains: int, sweeps: int) -> Timed:
     return _sweeps(run, chains * sweeps)
 
 
-def first_draw(kind: str, size: int, chains: int) -> Figures:
+def first_draw(kind: str, size: int, chains: int, again: bool) -> Figures:
     """Seconds to the first draw, and the same again with one column of the data changed."""
     if kind == "pumps":
         model, data, column = pump_failures.model, pump_failures.example_data(), "hours"
@@ -238,8 +238,9 @@ def first_draw(kind: str, size: int, chains: int) -> Figures:
     else:
         model, data, column = spins.graph, spins.graph_data(size // 4, "uniform"), "field"
     figures = {}
-    for unit, given in (("s", data), ("s again", data | {column: 2 * np.array(data[column])})):
+    for unit in ["s", "s again"][: 1 + again]:
         began = time.perf_counter()
-        _sample(model, given, chains=chains, draws=1, warmup=0)()
+        _sample(model, data, chains=chains, draws=1, warmup=0)()
         figures[unit] = time.perf_counter() - began
+        data = data | {column: 2 * np.array(data[column])}
     return figures
