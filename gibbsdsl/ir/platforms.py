@@ -29,6 +29,11 @@ def fence[T](values: T) -> T:
     return lax.optimization_barrier(values) if on_cpu() else values
 
 
+def full_precision() -> str:
+    """For a matrix product. A CPU's default keeps every digit, and "highest" is far slower."""
+    return "default" if on_cpu() else "highest"
+
+
 def chains_last(function: Callable[..., Array]) -> Callable[..., Array]:
     """A gather or scatter `function(rows, *arrays)` that, on a GPU, batches along a last axis.
 

@@ -13,8 +13,7 @@ from scipy import sparse
 from gibbsdsl.ir.chunks import cut
 from gibbsdsl.ir.evaluate import Scope
 from gibbsdsl.ir.nodes import Node, data
-from gibbsdsl.ir.platforms import fence
-from gibbsdsl.ir.sums import full_precision
+from gibbsdsl.ir.platforms import fence, full_precision
 
 Product = Callable[[Array], Array]
 _SMALL = 256

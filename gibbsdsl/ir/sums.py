@@ -10,7 +10,7 @@ from jax import Array, lax
 
 from gibbsdsl.ir.chunks import best_width, cut
 from gibbsdsl.ir.nodes import Data, Map, Node, Shape, Sum, data, varying_axes
-from gibbsdsl.ir.platforms import fence, on_cpu
+from gibbsdsl.ir.platforms import fence, full_precision, on_cpu
 from gibbsdsl.ir.tables import flatten, is_axis
 
 _FEW_SEGMENTS, _FEW_ON_A_GPU = 8, 256
@@ -33,11 +33,6 @@ def add_up(node: Sum, value_of: Callable[[Node], Array]) -> Array:
             formula = subscripts(left.shape, right.shape, node.axes)
             return jnp.einsum(formula, *factors, precision=full_precision()).reshape(node.shape)
     return _reduce(value_of(product), node.axes)
-
-
-def full_precision() -> str:
-    """For a matrix product. A CPU's default keeps every digit, and "highest" is far slower."""
-    return "default" if on_cpu() else "highest"
 
 
 def subscripts(left: Shape, right: Shape, axes: Sequence[int]) -> str:

@@ -12,8 +12,7 @@ from gibbsdsl.analysis.structure import block_terms, whole
 from gibbsdsl.families.spaces import Between, Continuous, HalfLine
 from gibbsdsl.ir.build import mapped
 from gibbsdsl.ir.nodes import Node, Where, walk
-from gibbsdsl.planning.conjugacy import LARGEST_DENSE as LARGEST_DENSE
-from gibbsdsl.planning.conjugacy import joint_draw
+from gibbsdsl.planning.conjugacy import LARGEST_DENSE, joint_draw
 from gibbsdsl.planning.groups import connected, few
 from gibbsdsl.planning.plain import is_slice
 from gibbsdsl.planning.plan import Step, listed

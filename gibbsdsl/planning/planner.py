@@ -17,7 +17,7 @@ from gibbsdsl.errors import ModelError, suggestion
 from gibbsdsl.families.spaces import Continuous, Finite
 from gibbsdsl.planning import discrete, fields
 from gibbsdsl.planning.collapsing import indicator_steps
-from gibbsdsl.planning.conjugacy import derive
+from gibbsdsl.planning.conjugacy import LARGEST_DENSE, derive
 from gibbsdsl.planning.defaults import default_steps, plain_steps
 from gibbsdsl.planning.gradients import why_no_gradient
 from gibbsdsl.planning.plan import Plan, Step
@@ -153,7 +153,7 @@ class _Planner:
     def _exact(self, request: Request, structure: Structure) -> Step:
         block = structure.block
         if not all(isinstance(x.space, Finite) for x in block.latents):
-            large = not block.rank and block.site_size > fields.LARGEST_DENSE
+            large = not block.rank and block.site_size > LARGEST_DENSE
             if large and (step := fields.exact_draw(self.graph, block.latents, "as asked")):
                 return step
             derived = derive(self.graph, structure)

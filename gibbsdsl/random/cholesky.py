@@ -15,9 +15,8 @@ from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 from scipy import sparse
 
-from gibbsdsl.ir.platforms import fence
+from gibbsdsl.ir.platforms import fence, full_precision
 from gibbsdsl.ir.products import known, product_with, rows_at
-from gibbsdsl.ir.sums import full_precision
 
 _MOST_LEVELS = 24
 _LARGEST_LOOP = 16

@@ -14,7 +14,7 @@ import numpy as np
 from jax import Array, lax
 from jax.scipy.special import ndtr
 
-from gibbsdsl.ir.platforms import fence
+from gibbsdsl.ir.platforms import fence, on_cpu
 from gibbsdsl.ir.special import polynomial
 from gibbsdsl.random.choices import index_at
 from gibbsdsl.random.philox import philox
@@ -86,8 +86,13 @@ class Source:
 
     def normal(self, shape: Sequence[int] = ()) -> Array:
         """Standard normal, by the Box-Muller transform."""
+        if not on_cpu():
+            # Half of each pair is wasted, so that the draw fuses into the kernel that reads it.
+            first, second = self[0].uniform(shape), self[1].uniform(shape)
+            turns = 2 * second - 1
+            return jnp.sqrt(-2 * jnp.log(first)) * turns * polynomial(_SINE, turns * turns)
         count = math.prod(shape)
-        # The barriers stop XLA from repeating the draw in every expression that reads it. Whole
+        # The fences stop XLA from repeating the draw in every expression that reads it. Whole
         # vectors of four pairs are quicker than a ragged end.
         pairs = 1 if count <= 2 else -(-count // 8) * 4
         first, second = fence(self.uniform((2, pairs)))

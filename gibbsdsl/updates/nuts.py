@@ -16,7 +16,7 @@ from numpyro.infer.hmc_util import IntegratorState, build_tree
 
 from gibbsdsl.analysis.block import Block
 from gibbsdsl.ir.nodes import Shape
-from gibbsdsl.ir.sums import full_precision
+from gibbsdsl.ir.platforms import full_precision
 from gibbsdsl.random.source import Source, as_key
 from gibbsdsl.updates.base import Clock, Conditional, Move, Update, select
 from gibbsdsl.updates.coordinates import Coordinates
