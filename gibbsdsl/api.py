@@ -100,6 +100,7 @@ def sample(
         selection.require_memory(options.chains, 1 if options.folder else options.draws)
         order = as_scan(scan)
         memo = memo_for(graph, updates, order, selection.kept, selection.summarized)
+        selection = memo("selection", lambda: selection)
         chosen = memo("plan", partial(make_plan, graph, updates, order.weighted))
         given = read_init(chosen.graph, options.init, options.superchains or options.chains)
         recorder = memo(

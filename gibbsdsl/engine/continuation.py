@@ -2,13 +2,17 @@
 
 Format 1 is the group `sampler_state`. Its attributes are `format`, `seed` and `sweep`, and
 optionally `superchains` and `updates`. Each variable has a leading `chain` axis: `value <name>` is
-a latent's stored value, `tuning <update> <n>` the n-th array of an update's tuning, `cursor` and
-`order` the place in a scan, and the optional `counts <n>` the acceptances since the last draw.
+a latent's stored value, with the attributes `space` and, for a pool, optionally `members`;
+`tuning <update> <n>` is the n-th array of an update's tuning, `cursor` and `order` the place in a
+scan, and the optional `counts <n>` the acceptances since the last draw.
 """
 
 from __future__ import annotations
 
+import json
+import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import jax
@@ -73,6 +77,15 @@ def _space_words(space: Space) -> str:
     return " ".join([type(space).__name__, *map(str, details)])
 
 
+def _members(graph: Graph, latent: Latent) -> dict[str, tuple[int, int]]:
+    """If `latent` is a pool, where each of its variables begins and ends among its numbers."""
+    slots = graph.slots.items() if latent.parts else ()
+    own = {name: slot for name, slot in slots if graph.by_name[name] is latent}
+    rows = {n: (s, s + 1) if isinstance(s, int) else (s.start, s.stop) for n, s in own.items()}
+    size = math.prod(latent.leaf.shape[1:])
+    return {name: (first * size, last * size) for name, (first, last) in rows.items()}
+
+
 def save(kernel: Kernel, state: State, seed: int, sweep: int, superchains: int = 0) -> xr.Dataset:
     """`state` is on the host, and its arrays have a leading axis for chains."""
     arrays, notes = _arrays(kernel, state), {}
@@ -80,6 +93,8 @@ def save(kernel: Kernel, state: State, seed: int, sweep: int, superchains: int =
         name = f"value {latent.name}"
         arrays[name] = kernel.layouts[latent.leaf].join_on_host(state.stored[latent.name])
         notes[name] = {"space": _space_words(latent.space)}
+        if members := _members(kernel.graph, latent):
+            notes[name]["members"] = json.dumps(members)
     attrs = {"format": FORMAT, "seed": str(seed), "sweep": sweep, "superchains": superchains}
     return state_dataset(arrays, notes, attrs | {"updates": updates_in_words(kernel, state)})
 
@@ -114,31 +129,38 @@ class Continuation:
     def chains(self) -> int:
         return int(self.saved.sizes["chain"])
 
+    @cached_property
+    def _by_name(self) -> dict[str, tuple[np.ndarray, str]]:
+        """Each saved array and each member of one, with a row for each chain, and its space."""
+        found = {}
+        for key, array in self.saved.variables.items():
+            if (name := str(key).removeprefix("value ")) != key:
+                rows, space = array.values.reshape(self.chains, -1), array.attrs["space"]
+                spans = {name: (None, None)} | json.loads(array.attrs.get("members", "{}"))
+                found |= {own: (rows[:, slice(*span)], space) for own, span in spans.items()}
+        return found
+
     def values(self, graph: Graph) -> Rows:
-        """Each chain's stored values."""
+        """Each chain's stored values. Another plan may have pooled the variables otherwise."""
         found = {}
         for latent in graph.latents:
-            array = self.saved.get(f"value {latent.name}", self._joined(latent))
+            members, shape = _members(graph, latent), (self.chains, *latent.leaf.shape)
+            choices = sorted(members, key=members.__getitem__), [latent.name], latent.parts
+            names = next((own for own in choices if own and self._by_name.keys() >= {*own}), ())
+            arrays = [self._by_name[name] for name in names]
+            whole = self.saved.variables.get(f"value {latent.name}")
             if (
-                array is None
-                or array.shape[1:] != latent.leaf.shape
-                or array.attrs["space"] != _space_words(latent.space)
+                {space for _, space in arrays} != {_space_words(latent.space)}
+                or sum(rows.size for rows, _ in arrays) != math.prod(shape)
+                or (whole is not None and not members and whole.shape != shape)
             ):
                 raise ModelError(
                     f"The draws in `init` have no {latent.name!r} of this shape and support. "
                     "Continue with the same model, or pass starting values as a dict."
                 )
-            found[latent.name] = array.to_numpy().astype(latent.leaf.dtype)
+            rows = np.concatenate([rows for rows, _ in arrays], 1)
+            found[latent.name] = rows.reshape(shape).astype(latent.leaf.dtype, copy=False)
         return Rows(found)
-
-    def _joined(self, pool: Latent) -> xr.DataArray | None:
-        """The value of a pool whose parts were saved apart."""
-        names = [f"value {name}" for name in pool.parts]
-        if not names or not all(name in self.saved for name in names):
-            return None
-        shape = (self.chains, -1, *pool.leaf.shape[1:])
-        rows = np.concatenate([self.saved[name].values.reshape(shape) for name in names], 1)
-        return xr.DataArray(rows, attrs=self.saved[names[0]].attrs)
 
     def fits(self, kernel: Kernel, example: State) -> bool:
         """Whether the saved tuning is that of this plan and scan."""

@@ -163,7 +163,8 @@ def data(value: Any, dtype: Any = None, given: bool = False) -> Data:
     )
     node = _interned.get(key := (array.shape, array.dtype, contents))
     if not isinstance(node, Data):
-        node = _interned[key] = Data(array.shape, array.dtype, (), array, given)
+        # A copy, since the caller may yet change the array, and the key would then be false.
+        node = _interned[key] = Data(array.shape, array.dtype, (), array.copy(), given)
     return node
 
 

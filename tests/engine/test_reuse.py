@@ -1,6 +1,7 @@
 """A second call reuses the first one's plan only if that would change nothing."""
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 import pytest
@@ -8,7 +9,9 @@ import xarray as xr
 
 import gibbsdsl as gd
 from gibbsdsl import api
+from gibbsdsl.engine.fingerprints import of_model
 from gibbsdsl.engine.reuse import forget, memo_for
+from gibbsdsl.ir.nodes import data
 from gibbsdsl.tracing.builder import trace
 from tests.harness import build
 
@@ -56,3 +59,19 @@ def test_an_array_that_was_changed_in_place_is_noticed():
     first = memo_for(values)
     values += 1
     assert memo_for(np.zeros(3)) is not first
+
+
+def test_an_array_that_was_changed_in_place_alters_no_literal():
+    centre = np.array(1.0, jnp.result_type(float))
+    shared = data(centre)
+    centre += 4
+    assert data(1.0, centre.dtype) is shared and shared.value == 1
+
+
+def test_a_store_is_of_the_same_model_whatever_was_called_before(monkeypatch):
+    model = build(x0=dist.Normal())
+    for i in range(1, 20):
+        model.variable(lambda x: dist.Normal(x, 1.0), name=f"x{i}", inputs=[f"x{i - 1}"])
+    monkeypatch.setattr(api, "Job", lambda recorder, *_: of_model(recorder.selection.graph))
+    monkeypatch.setattr(api, "conclude", lambda digest, _: digest)
+    assert gd.sample(model) == gd.sample(model, init={"x0": 1.0})

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -8,8 +10,10 @@ import gibbsdsl as gd
 from benchmarks.survey import inputs
 from gibbsdsl.analysis.block import Block
 from gibbsdsl.analysis.factors import Factors
-from gibbsdsl.engine.continuation import Continuation, state_dataset
+from gibbsdsl.engine.continuation import Continuation, save, state_dataset
+from gibbsdsl.lowering.layout import Layout
 from gibbsdsl.planning.pooling import pooled
+from gibbsdsl.sweep.kernel import State
 from gibbsdsl.tracing.builder import trace
 from tests.harness import assert_mean, assert_moments, build, run
 
@@ -69,6 +73,22 @@ def test_values_that_were_saved_apart_continue_in_their_pool():
     for name, value in values.items():
         own = found[graph.by_name[name].name][:, graph.slots[name]]
         np.testing.assert_allclose(own.reshape(value.shape), value, 1e-6)
+
+
+def test_values_continue_when_a_plan_pools_them_otherwise():
+    rng = np.random.default_rng(0)
+    before, after = (pooled(trace(ragged()), named) for named in (["u3"], ["u4", "g2"]))
+    stored = {x.name: rng.normal(size=(2, *x.leaf.shape)) for x in before.latents}
+    layouts = {x.leaf: Layout(x.leaf) for x in before.latents}
+    kernel = SimpleNamespace(graph=before, layouts=layouts, plan=SimpleNamespace(steps=[]))
+    state = State({n: (a,) for n, a in stored.items()}, [], [], np.zeros(2), np.zeros((2, 0)))
+    found = Continuation(save(kernel, state, 1, 0)).values(after).arrays
+    for name in before.by_name:
+        old, new = (
+            arrays[graph.by_name[name].name][:, graph.slots.get(name, ...)].ravel()
+            for arrays, graph in ((stored, before), (found, after))
+        )
+        np.testing.assert_allclose(new, old, 1e-6)
 
 
 def test_variables_that_need_other_updates_are_not_joined():
