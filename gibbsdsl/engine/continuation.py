@@ -132,7 +132,7 @@ class Continuation:
     @cached_property
     def _by_name(self) -> dict[str, tuple[np.ndarray, str]]:
         """Each saved array and each member of one, with a row for each chain, and its space."""
-        found = {}
+        found: dict[str, tuple[np.ndarray, str]] = {}
         for key, array in self.saved.variables.items():
             if (name := str(key).removeprefix("value ")) != key:
                 rows, space = array.values.reshape(self.chains, -1), array.attrs["space"]

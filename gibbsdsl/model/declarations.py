@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dis
+import builtins
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -53,7 +54,7 @@ class Declaration:
             if name in function.__globals__:
                 if not isinstance(function.__globals__[name], ModuleType):
                     names.add(name)
-            elif name not in function.__builtins__:
+            elif not hasattr(builtins, name):
                 names.add(name)
         return names
 
