@@ -1,11 +1,11 @@
 """Time every model, update, scan and public call: `python -m benchmarks.survey [PATTERN ...]`.
 
 Each row is a fresh process with no compiled programs on disk. `first` and `later` are the seconds
-of two equal calls, and `compile` is their difference. For a sampler they end at the first draw,
-and `sweep` is the microseconds of a sweep of all its chains, half of them in warm-up. A command's
-later call is a new process, which finds the first one's programs on disk. `GB` is the host's peak
-memory. After each figure is its growth from the size before, marked `!` where that is clearly more
-than the job's.
+of two equal calls, and `compile` is their difference, with planning. For a sampler they end at the
+first draw, and `sweep` is the microseconds of a sweep of all its chains, half of them in warm-up. A
+command's later call is a new process, which finds the first one's programs on disk. `GB` is the
+host's peak memory. After each figure is its growth from the size before, marked `!` where that is
+clearly more than the job's.
 """
 
 import argparse
