@@ -14,8 +14,9 @@ from gibbsdsl.analysis.structure import Structure
 from gibbsdsl.ir.evaluate import Scope
 from gibbsdsl.ir.nodes import Node
 from gibbsdsl.ir.platforms import chains_last
+from gibbsdsl.lowering.conditional import LocalConditional
 from gibbsdsl.lowering.layout import Layout, Parts
-from gibbsdsl.lowering.local import LocalConditional, LocalGraph, local_graphs
+from gibbsdsl.lowering.local import LocalGraph, local_graphs
 from gibbsdsl.lowering.restriction import COLOUR, this_colour, write, write_sites
 from gibbsdsl.random.source import Source
 from gibbsdsl.random.stock import in_turn

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import dis
 import builtins
+import dis
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field

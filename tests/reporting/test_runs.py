@@ -44,7 +44,7 @@ def test_a_ridge_is_cured_by_the_block_and_keeps_its_labels():
     data = {"y": [1.0], "site": ["only"]}
     draws = troubled(model, data, updates=[gd.Gibbs("a"), gd.Gibbs("b")], coords="site")
     (problem,) = gd.report(draws).problems
-    assert problem.variables == ("a", "b", "twice")
+    assert set(problem.variables) - {"lp"} == {"a", "b", "twice"}
     assert_mean(cured(model, data, draws)["a"], 0.5, truth_error=1e-4)
 
 

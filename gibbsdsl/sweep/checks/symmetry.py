@@ -16,7 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from gibbsdsl.lowering.local import LocalConditional
+from gibbsdsl.lowering.conditional import LocalConditional
 from gibbsdsl.random.source import Source
 from gibbsdsl.sweep.checks.views import WORK, Finding, Named, View, perturbed, worst
 from gibbsdsl.tracing.graph import UserSampler

@@ -12,7 +12,7 @@ from jax import Array, lax
 
 from gibbsdsl.analysis.structure import Structure
 from gibbsdsl.ir.evaluate import Scope
-from gibbsdsl.lowering.local import LocalConditional
+from gibbsdsl.lowering.conditional import LocalConditional
 from gibbsdsl.lowering.program import StepProgram, Stored, make_layouts
 from gibbsdsl.lowering.restriction import COLOUR, this_colour
 from gibbsdsl.random.source import Source
