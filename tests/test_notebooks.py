@@ -18,7 +18,8 @@ def kernel():
     with tempfile.TemporaryDirectory() as folder:
         sockets = {"transport": "ipc", "ip": f"{folder}/kernel"} if os.name == "posix" else {}
         manager = KernelManager(kernel_name="python3", **sockets)
-        manager.start_kernel(cwd=folder)
+        # Notebooks sample for long enough to repay the optimiser, which the quick tests turn off.
+        manager.start_kernel(cwd=folder, env={**os.environ, "XLA_FLAGS": ""})
         yield manager
         manager.shutdown_kernel(now=True)
 
