@@ -80,7 +80,7 @@ class Expansion:
             lifted = apply("mul", lifted, term.size // lifted.size)
             own = linear.read_by(lifted)
             quadratic = degree(lifted, [p.stand_in for p in own]) <= 2
-            self.gaussian &= quadratic
+            self.gaussian &= quadratic or _only_finite(lifted)
             if guard_of(term) is not None:
                 # A comparison of polynomials is a real wall. Other guards fail only by overflow.
                 stand_ins = [p.stand_in for p in own]
@@ -243,6 +243,14 @@ class Expansion:
                     @ right
                 )
                 yield Bend(left, scaled, Tensor(self._restored(scalar), ()))
+
+
+def _only_finite(term: Node) -> bool:
+    """Whether `term` is a guard that a polynomial is neither NaN nor infinite, as NumPyro's are."""
+    match mapped(guard_of(term) or term, "eq", "ne"):
+        case (left, right) if degree(left, left.inputs) <= 2:
+            return left is right or (isinstance(right, Data) and bool(np.isinf(right.value).all()))
+    return False
 
 
 def _points(count: int) -> np.ndarray:

@@ -45,6 +45,9 @@ def rotation(bends: Sequence[Bend], leaves: Sequence[Input]) -> Rotation | None:
     blocks = {
         i: m[own, own] / trace for i, m in enumerate(matrices) if (trace := m[own, own].trace())
     }
+    # Turning would spread the rounding of a column in huge units over all the others.
+    if not all(_is_firm(np.abs(d[d != 0])) for d in map(np.diagonal, blocks.values())):
+        return None
     whole = sum(blocks.values(), np.zeros((count, count)))
     if not np.isfinite(whole).all() or not _is_firm(linalg.eigvalsh(whole)):
         return None

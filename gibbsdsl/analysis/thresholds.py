@@ -13,6 +13,7 @@ from jax import Array
 from gibbsdsl.ir.build import call, mapped, read, substitute, total
 from gibbsdsl.ir.nodes import Data, Function, Map, Node, Read, Where, data, varying_axes, walk
 from gibbsdsl.ir.operations import ORDERINGS
+from gibbsdsl.ir.stacking import at_each
 
 
 def by_running_sums(term: Node, leaf: Node, count: int) -> Node:
@@ -33,7 +34,7 @@ def by_running_sums(term: Node, leaf: Node, count: int) -> Node:
     early = (test.operation in ("lt", "le")) == (times is test.operands[0])
     ties_early = (test.operation in ("le", "ge")) == early
     sides = [_given(term, leaf, test, data(truth)) for truth in (early, not early)]
-    limits = _given(limit, leaf, leaf, data(np.arange(count), leaf.dtype))
+    limits = at_each(limit, {leaf: data(np.arange(count), leaf.dtype)})
     if any(side.reads([leaf]) for side in sides) or not isinstance(limits, Data):
         return term
     order = np.argsort(times.value.ravel(), kind="stable")

@@ -37,8 +37,10 @@ def default_steps(graph: Graph, latents: Sequence[Latent], own: Sequence[Step]) 
         return [*steps, tempered_step(graph, plain_steps, reason)]
     steps = with_collapsed_moves(graph, steps, own, latents)
     steps = with_nuts(graph, steps)
-    steps = without_carried_slices(steps)
-    return with_marginal_moves(graph, steps, latents)
+    final = with_marginal_moves(graph, without_carried_slices(steps), latents)
+    # What is only carried keeps its slice, which finds the posterior and then stands by.
+    moved = {x for step in final for x in step.moved}
+    return [*(step for step in steps if is_slice(step) and step.moved[0] not in moved), *final]
 
 
 def _first_steps(graph: Graph, latents: Sequence[Latent]) -> tuple[list[Step], bool]:

@@ -8,6 +8,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax import lax
 
+from gibbsdsl.planning.plain import is_slice
 from gibbsdsl.planning.plan import Step
 from gibbsdsl.updates.base import Clock
 from gibbsdsl.updates.elliptical import EllipticalSlice
@@ -20,7 +21,9 @@ def relievers(steps: Sequence[Step]) -> dict[int, int]:
     """For the position of each step that may stand by, that of the move which relieves it."""
     joint = {i: step for i, step in enumerate(steps) if isinstance(step.kernel, EllipticalSlice)}
     needed = {*joint.values(), *(step.then for step in joint.values())}
-    return {
+    carriers = {x: i for i, step in enumerate(steps) if step.exact for x in step.carried}
+    sliced = {i: step.moved[0] for i, step in enumerate(steps) if is_slice(step)}
+    return {own: carriers[x] for own, x in sliced.items() if x in carriers} | {
         own: position
         for position, move in joint.items()
         for own, step in enumerate(steps)

@@ -101,6 +101,10 @@ class _Tuning(NamedTuple):
     """Zero, unless warm-up has found the precision too ill-conditioned to factorise."""
     fit: Fit
 
+    @property
+    def suffices(self) -> Array:
+        return self.fit.suffices
+
 
 @dataclass(frozen=True)
 class GaussianField(Update):

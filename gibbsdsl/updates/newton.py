@@ -30,6 +30,8 @@ _MOST_LEAPS = 64
 _MOST_NEWTON_STEPS = 100
 _REFRESH = 16
 _LEARNT = 150
+_ASTRAY = 1e6
+"""In variances of the reference, for each element."""
 
 
 class _Tuning(NamedTuple):
@@ -102,12 +104,15 @@ class NewtonField(Update):
         visits = tuning.visits + (clock.adapting | (tuning.visits == 0))
         gain = clock.adapting * jnp.minimum(1, 2 * visits**-0.6)
         log_step = jnp.clip(tuning.log_step + gain * (chance - _TARGET_ACCEPTANCE), -12, 1.5)
+        # A mean would remember one wild visit for ever, and as an anchor it would cost all digits.
+        gap = parts.cholesky.whiten(gaussian.factor, parts.x - tuning.mean)
+        afresh = (visits == 1) | ~((gap * gap).mean() < _ASTRAY)
         # A regression needs the same weights as the fit of the hyperparameters has.
-        gain = jnp.where(visits == 1, 1, fit.gain if self.follows else jnp.minimum(1, 6 / visits))
+        gain = jnp.where(afresh, 1, fit.gain if self.follows else jnp.minimum(1, 6 / visits))
         gain, offset, drift = clock.adapting * gain, x - tuning.mean, tuning.drift
         if self.follows:
             drift = (1 - gain) * (drift + gain * offset[:, None] * (free - fit.mean))
-        mean = tuning.mean + gain * offset
+        mean = (1 - gain) * tuning.mean + gain * x
         tuning = _Tuning(visits, anchor, fixed or tuning.fixed, mean, drift, log_step, moved_fit)
         return Move(parts.values(x, parts.at(free)), tuning, accepted)
 
