@@ -34,6 +34,8 @@ class Gaussian(NamedTuple):
     factor: Factor
     shift: Array
     """L' (m - anchor)."""
+    diagonal: Array
+    """That of the precision."""
 
 
 class Parts:
@@ -87,7 +89,16 @@ class Parts:
         parts = self.reference.entries(scope, which), self.reference.gradient(scope, which)
         entries, gradient = parts if fixed is None else map(jnp.add, parts, fixed)
         factor = self.cholesky.factor(fence(entries))
-        return Gaussian(anchor, factor, self.cholesky.forward(factor, gradient))
+        shift = self.cholesky.forward(factor, gradient)
+        return Gaussian(anchor, factor, shift, self.cholesky.diagonal(entries))
+
+    def resolves(self, gaussian: Gaussian, x: Array, free: Array) -> Array:
+        """Whether the hyperparameters may move to `free`, where floats must still show x's spread.
+
+        Otherwise x can equal its data to the last bit, and a scale then falls to zero for good.
+        """
+        rounding = jnp.finfo(x.dtype).eps * x
+        return (gaussian.diagonal * rounding**2 < 1).all() | (free == self.free).all()
 
     def coloured(self, gaussian: Gaussian, u: Array) -> Array:
         return gaussian.anchor + self.cholesky.backward(gaussian.factor, gaussian.shift + u)
@@ -136,7 +147,8 @@ class GaussianField(Update):
                 x, factor = parts.coloured(gaussian, u), gaussian.factor
                 restraint = ((root * (x - parts.x) - noise) ** 2).sum() / 2
                 marginal = parts.log_density(x, hypers) - restraint - factor.log_det
-                return jnp.where(factor.sound, marginal, -jnp.inf), (x, factor.least)
+                sound = factor.sound & parts.resolves(gaussian, x, free)
+                return jnp.where(sound, marginal, -jnp.inf), (x, factor.least)
 
             free, (x, least), fit = elliptical(
                 source[1], fit, clock, parts.cost, evaluate, parts.free, (parts.x, jnp.zeros(()))

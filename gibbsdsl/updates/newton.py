@@ -95,7 +95,8 @@ class NewtonField(Update):
                 hypers, at = parts.at(free), anchor + lean(free)
                 own = parts.gaussian(at, parts.given(shared or parts.scope(at), hypers), fixed)
                 x = parts.coloured(own, u)
-                return parts.log_density(x, hypers) - own.factor.log_det, x
+                marginal = parts.log_density(x, hypers) - own.factor.log_det
+                return jnp.where(parts.resolves(own, x, free), marginal, -jnp.inf), x
 
             current = jnp.where(searching, -jnp.inf, density - gaussian.factor.log_det)
             free, x, moved_fit = elliptical(
@@ -153,7 +154,8 @@ def _anchored(
         return turn + 1, lax.cond(far, newton, lambda _: anchor, gaussian), (gaussian, fixed)
 
     factor = jax.eval_shape(parts.cholesky.factor, jnp.zeros(parts.cholesky.entries))
-    blank = Gaussian(anchor, jax.tree.map(lambda a: jnp.zeros(a.shape, a.dtype), factor), anchor)
+    zeros = jax.tree.map(lambda a: jnp.zeros(a.shape, a.dtype), factor)
+    blank = Gaussian(anchor, zeros, anchor, anchor)
     return lax.while_loop(
         lambda carry: (carry[0] == 0) | (jnp.abs(carry[1] - carry[2][0].anchor) > 0).any(),
         improve,

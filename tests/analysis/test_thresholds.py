@@ -23,6 +23,7 @@ TIME, Y = RNG.integers(12, size=30), RNG.normal(size=(30, 2))
         (lambda k, m: Y[:, 0] * m[(k <= TIME).astype(int)], True),
         (lambda k, m: jnp.where(jnp.asarray(TIME)[:, None] <= 11 - k, m * Y, 1.0), True),
         (lambda k, m: jnp.where(jnp.asarray(TIME) > k / 2, m[0], jnp.log(TIME * m[1] ** 2)), True),
+        (lambda k, m: jnp.where(jax.nn.one_hot(k - 2, 12) @ TIME[:12] > TIME, *m) * Y[:, 0], True),
         (lambda k, m: jnp.where(k > TIME, m[0] * k, m[1]), False),
         (lambda k, m: jnp.roll(jnp.where(k > TIME, m[0], m[1]), 1) * Y[:, 0], False),
         (lambda k, m: jnp.where(k > TIME, m[0], m[1]).sum() * Y[:, 0], False),

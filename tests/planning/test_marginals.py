@@ -123,6 +123,43 @@ def test_a_ridge_regression_in_rotated_coordinates(rows):
     assert_mean(draws["b"], special.softmax(logs) @ (sds[:, None] ** 2 * solved @ x), within=0.02)
 
 
+@slow
+def test_a_ridge_regression_with_a_covariate_in_huge_units():
+    rng, units = np.random.default_rng(0), np.array([1.0] * 15 + [1e12])
+    z = rng.normal(size=(200, 16)) + 0.7 * rng.normal(size=(200, 1))
+    y = rng.normal(z @ rng.normal(size=16))
+    model = build(
+        sd=dist.HalfNormal(2.0),
+        b=lambda sd: Normal(0.0, sd).expand([16]),
+        y=lambda b: Normal(z * units @ b, 1.0),
+    )
+    sds = np.linspace(0.2, 4, 400)
+    covariances = np.linalg.inv(z.T @ z + np.eye(16) / (sds[:, None, None] * units) ** 2)
+    means = covariances @ (y @ z)
+    logs = (np.linalg.slogdet(covariances)[1] + means @ (y @ z) - sds**2 / 4) / 2 - 16 * np.log(sds)
+    mean, square = special.softmax(logs) @ [means, means**2 + covariances.diagonal(0, 1, 2)]
+    assert_moments(run(model, {"y": y})["b"] * units, mean, square - mean**2)
+
+
+@slow
+@pytest.mark.parametrize("updates", ["exact", "Newton"])
+def test_every_chain_finds_a_local_level_in_natural_units(updates):
+    rng = np.random.default_rng(0)
+    y = 40 * rng.normal(size=300).cumsum() + 90 * rng.normal(size=300)
+    # A faint quartic is all that keeps the field from being normal.
+    terms = [lambda x: -((x / 1e5) ** 4)] * (updates == "Newton")
+    model = build(
+        *terms,
+        q=dist.HalfCauchy(100.0),
+        s=dist.HalfCauchy(100.0),
+        x=lambda q: dist.GaussianRandomWalk(q, 300),
+        y=lambda x, s: Normal(x, s),
+    )
+    assert gd.plan(model, {"y": y})["x"].exact == (updates == "exact")
+    medians = np.median(run(model, {"y": y}, chains=16, draws=500, keep="q")["q"], 1)
+    assert np.ptp(np.log(medians)) < 0.3
+
+
 @pytest.mark.parametrize(
     ("spread", "shift", "centred", "joint"),
     [(1, 0, True, False), (0.05, 0, True, True), (1, 20, True, True), (1, 0, False, True)],
