@@ -66,11 +66,13 @@ def _figures(case, size):
     later = seconds(**least)
     yield {"later": later, "compile": max(first - later, 0)}
     # A sweep is timed by a longer call, whose excess must stand out from the noise of setting up.
+    # Four draws are the fewest that the convergence screen reads.
     sweeps, noise = 20, 0.005 + later / 10
+    base = seconds(warmup=0, draws=4) if case.sweeps else 0
     for _ in range(case.sweeps * (3 if later < _SLOW_SECONDS else 1)):
-        excess = seconds(warmup=sweeps // 2, draws=10, thin=sweeps // 20) - later
+        excess = seconds(warmup=sweeps // 2, draws=10, thin=sweeps // 20) - base
         if excess > noise:
-            yield {"sweep": excess / sweeps}
+            yield {"sweep": excess / (sweeps - 4)}
         if excess > (enough := _ENOUGH_SECONDS + noise):
             return
         sweeps *= round(2 * enough / max(excess, noise))

@@ -76,6 +76,10 @@ def batched(function: Callable[..., Any], width: int) -> Callable[..., Any]:
     return alone
 
 
+def _in_turn(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *arguments: lax.map(lambda own: function(*own), arguments)
+
+
 Carry = tuple[tuple[State, Stock], dict[str, Moments], Record]
 
 
@@ -95,6 +99,9 @@ class Advance:
         """For short rows, how many draws the innermost buffers hold."""
         self.capacity = int(np.clip(budget // row, 1, 2**17 if self._block else 2**14))
         self.capacity -= self.capacity % (self._block or 1)
+        searches = any(step.kernel.searches for step in self.kernel.plan.steps)
+        self._in_turn = on_cpu and width > 1 and searches
+        """Whether chains sweep one after another, since in a batch all would await the slowest."""
         latents = self.kernel.graph.latents
         values = {
             x.name: jax.ShapeDtypeStruct((width, *x.leaf.shape), x.leaf.dtype) for x in latents
@@ -134,7 +141,7 @@ class Advance:
             ),
             words,
             group.state,
-            partial(batched, width=self.width),
+            _in_turn if self._in_turn else partial(batched, width=self.width),
         )
 
         def draw(first: Array, place: Array, carry: Carry) -> Carry:

@@ -120,11 +120,8 @@ class Job:
         progress, draws = checkpoint.progress, self.options.draws
         free = ["target_ess", "max_draws"]
         if checkpoint.call.get("version") != VERSION:
-            free += [
-                "version",
-                "plan",
-                "`init`",
-            ]  # Another release may plan the same call otherwise.
+            # Another release may plan the same call otherwise.
+            free += ["version", "plan", "`init`"]
         if draws > checkpoint.call["draws"] and not (progress.doublings or checkpoint.segment):
             free.append("draws")  # More draws change none of those before.
             progress = replace(progress, schedule=replace(progress.schedule, draws=draws))
@@ -141,9 +138,8 @@ class Job:
 
         def restored(group: Group) -> Group:
             moments = jax.tree.map(lambda a: a[np.asarray(group.chains)], checkpoint.segment)
-            return (saved.restored(self.kernel, group) if tuned else group)._replace(
-                moments=moments
-            )
+            group = saved.restored(self.kernel, group) if tuned else group
+            return group._replace(moments=moments)
 
         self.fleet.start(saved.values(self.kernel.graph), np.arange(saved.chains))
         self.fleet.change(restored)

@@ -2,9 +2,9 @@
 
 A hash gives two words, h and l, and site k of eight takes a_k h + b_k l modulo 2^32. Each of those
 is exactly uniform, and together they are a random point of a lattice of 2^64 points in the
-8-dimensional cube. The outcomes of eight draws are a box in that cube. For multipliers that pass
-the spectral test, as these do, a box's share of the points is its volume to within about 2^-33
-(Niederreiter 1992, chapter 5).
+8-dimensional cube. The outcomes of eight draws are a box in that cube. By the box's Fourier series,
+its share of the points is its volume to within 2^-33 for average multipliers. These were chosen by
+the spectral test.
 """
 
 from __future__ import annotations

@@ -93,6 +93,8 @@ class Update:
     exact = False
     """Whether it is a draw from the conditional itself."""
     rejects = False
+    searches = False
+    """Whether it has loops whose length varies much from one chain to another."""
     view: Literal["density", "logits", "natural"] | None = "density"
     """What it asks its conditional for, so that the parts which stay the same can be prepared."""
 

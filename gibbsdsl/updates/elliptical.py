@@ -198,6 +198,7 @@ class EllipticalSlice(Update):
     most_repeats: int
     rough: bool
     name = "elliptical slice"
+    searches = True
 
     def initial_tuning(self, block: Block, shape: Shape) -> Fit:
         return initial_fit(Coordinates(block, shape).size)

@@ -126,6 +126,7 @@ class GaussianField(Update):
     reference: Reference
     count: int
     name = "Gibbs, sparse multivariate normal"
+    searches = True
     exact = True
 
     def initial_tuning(self, block: Block, shape: Shape) -> _Tuning:

@@ -54,6 +54,7 @@ class NewtonField(Update):
     follows: bool
     """Whether the anchor follows the hyperparameters, as it must if they scale the predictors."""
     name = "Newton-guided Hamiltonian"
+    searches = True
     rejects = True
 
     def initial_tuning(self, block: Block, shape: Shape) -> _Tuning:

@@ -49,6 +49,7 @@ class NoUTurn(Update):
     """For a block that is one site."""
 
     name = "NUTS"
+    searches = True
     rejects = True
 
     def initial_tuning(self, block: Block, shape: Shape) -> _Tuning:

@@ -38,6 +38,7 @@ class _Search(NamedTuple):
 
 class SliceSampling(Update):
     name = "slice"
+    searches = True
 
     def initial_tuning(self, block: Block, shape: Shape) -> Tuning:
         size = Coordinates(block, shape).size
